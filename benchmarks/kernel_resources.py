@@ -1,0 +1,76 @@
+"""Compile every kernel for a CUDA architecture, with no GPU, and list what each one uses.
+
+python -m benchmarks.kernel_resources 90
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import tempfile
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from torchfuse.fusion import _gate, _triton
+from torchfuse_kernels import adaptive, adaptive_backward, paper
+
+
+def compile_instead_of_launching(capability, rows):
+    """The launchers then build exactly the variants that they would run."""
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0,
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        )
+    )
+    launch = triton.JITFunction.run
+
+    def build(self, *args, grid, warmup, **kwargs):
+        kernel = launch(self, *args, grid=grid, warmup=True, **kwargs)
+        with tempfile.NamedTemporaryFile() as cubin:
+            cubin.write(kernel.asm["cubin"])
+            cubin.flush()
+            usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
+        registers, spilled = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+        name = f"{self.fn.__module__.split('.')[-1]}.{kernel.name}"
+        rows.append({"kernel": name, "registers": registers, "spilled": spilled, "shared": kernel.metadata.shared})
+
+    triton.JITFunction.run = build
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("capability", type=int, help="such as 89 for sm_89")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--channels", type=int, default=3)
+    parser.add_argument("--channels-last", action="store_true")
+    parser.add_argument("--mask", action="store_true")
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+
+    rows = []
+    compile_instead_of_launching(args.capability, rows)
+    layout = torch.channels_last if args.channels_last else torch.contiguous_format
+    x = torch.empty(2, args.channels, 768, 1024, dtype=getattr(torch, args.dtype), memory_format=layout)
+    mask = torch.empty(2, 1, 768, 1024, dtype=torch.bool) if args.mask else None
+    weights, numbers = torch.empty(sum(_gate.SIZES)), (0.0, 1.0, 1.5, 0.0)
+    for match in (True, False):
+        paper.fuse(x, x, mask, 0.0, 1.0, match, _triton.PAPER)
+    adaptive.fuse(x, x, mask, weights, *numbers, False, _triton.ADAPTIVE)
+    x = x if x.is_floating_point() else x.half()  # integers have no gradient
+    adaptive_backward.gradients(x, x, x, mask, weights, adaptive.allocate(x, True), *numbers, _triton.ADAPTIVE)
+
+    if args.json:
+        print(json.dumps(rows))
+        return
+    print(f"{'kernel':36} registers  spilled bytes  shared bytes")
+    for row in rows:
+        print("{kernel:36} {registers:9} {spilled:14} {shared:13}".format(**row))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Score the default and the paper's method on your own data.
+
+python -m benchmarks.other_data SET...
+
+Each SET holds the folders struct, prc and hr.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from benchmarks import common
+from benchmarks.quality import fused
+
+METHODS = {
+    "struct": lambda pair: pair.struct,
+    "prc": lambda pair: pair.prc,
+    "paper": partial(fused, method="paper", faces="off"),
+    "adaptive": fused,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sets", type=Path, nargs="+", metavar="SET")
+    score, results = common.scorer(), {}
+    for folder in parser.parse_args().sets:
+        pairs = common.read_pairs(folder, folder / "hr")
+        row = {name: common.mean_scores(pairs, make, [score.psnr, score.lpips]) for name, make in METHODS.items()}
+        results[folder.name] = {"pairs": len(pairs), **row}
+        print(folder.name, results[folder.name], flush=True)
+    common.save("other-data", results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Score the methods and their rivals on the reference pairs. Needs the metrics extra, for NIQE.
+
+python -m benchmarks.quality
+"""
+
+import statistics
+from functools import partial
+
+import torchfuse
+from benchmarks import baselines, common
+from torchfuse._extras import require
+
+DETAILS = (0.0, 0.05, 0.1, 0.175, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 1.0)
+BLENDS = (0.2, 0.35, 0.5, 0.65, 0.8)
+
+
+def fused(pair, **options):
+    return torchfuse.fuse(pair.struct, pair.prc, **options)
+
+
+def on_floats(function):
+    return lambda pair: function(pair.struct / 255, pair.prc / 255)
+
+
+def blend(share):
+    return on_floats(lambda struct, prc: struct.lerp(prc, share))
+
+
+def main():
+    score, pairs = common.scorer(), common.reference_pairs()
+    niqe = require("pyiqa", "NIQE").create_metric("niqe", device="cpu")
+    methods = {
+        "adaptive": fused,
+        "adaptive, detail 1": partial(fused, detail=1),
+        "authors": common.authors_output,
+        "paper": partial(fused, method="paper", faces="off"),
+        "edge": partial(fused, method="edge"),
+        "struct": lambda pair: pair.struct,
+        "prc": lambda pair: pair.prc,
+        "wavelet": on_floats(baselines.wavelet),
+        "adain": on_floats(baselines.adain),
+    }
+    results = {"methods": {}}
+    for name, make in methods.items():
+        slow = [score.dists] if name.startswith(("adaptive", "authors")) else []
+        row = common.mean_scores(pairs, make, [score.psnr, score.ssim, score.lpips, *slow])
+        row["median_niqe"] = round(statistics.median(niqe(common.as_unit(make(pair))).item() for pair in pairs), 3)
+        results["methods"][name] = row
+        print(name, row, flush=True)
+
+    def lead(pair):
+        ours, theirs = (score.psnr(make(pair) / 255, pair.truth / 255) for make in (fused, common.authors_output))
+        return round((ours - theirs).item(), 2)
+
+    results["psnr_over_authors"] = {f"{pair.model}/{pair.scene}": lead(pair) for pair in pairs}
+    curve = partial(common.mean_scores, pairs, metrics=[score.psnr, score.lpips])
+    results["detail"] = {detail: curve(partial(fused, detail=detail)) for detail in DETAILS}
+    results["blend"] = {share: curve(blend(share)) for share in BLENDS}
+    print("worst pair against the authors:", min(results["psnr_over_authors"].values()), "dB", results["detail"])
+    common.save("quality", results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+if not torch.cuda.is_available() and find_spec("triton"):
+    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+    from triton.runtime.interpreter import InterpretedFunction
+
+    # The interpreter patches triton.language again for every device function, which is most of its time.
+    # A launch has already done that for ours.
+    patch_and_call = InterpretedFunction.__call__
+
+    def call(self, *args, **kwargs):
+        if self.fn.__module__.startswith("torchfuse_kernels"):
+            return self.rewrite()(*args, **kwargs)
+        return patch_and_call(self, *args, **kwargs)
+
+    InterpretedFunction.__call__ = call
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parent.parent.parent / "shared"
+    if not (folder / "data" / "fusion").is_dir():
+        pytest.skip("the reference data in ../shared is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def open_gate(tmp_path_factory):
+    """Random weights that leave every band about half open. The shipped ones shut some, which would hide faults."""
+    from torchfuse.fusion import _gate
+
+    path = tmp_path_factory.mktemp("gate") / "open.safetensors"
+    weights = torch.randn(sum(_gate.SIZES), generator=torch.Generator().manual_seed(0)) * 0.13
+    path.write_bytes(_gate.serialise(weights, {}))
+    return path

@@ -1,0 +1,149 @@
+"""The kernels on shapes that cross their programs' borders, and compiled for real cards."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+import torch
+
+import torchfuse
+from tests.contract import Subject, check
+from tests.support import KERNEL_DEVICE, METHODS, ROOT, distance, gradients, needs_triton, pair
+from torchfuse.fusion import _gate
+
+pytestmark = needs_triton
+RTX_SHARED_MEMORY = 99 * 1024
+
+
+def kernels(method):
+    return Subject(torchfuse.fuse, method, "triton", KERNEL_DEVICE)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("shape", "dtype"), [((1, 3, 19, 261), torch.float32), ((2, 3, 26, 17), torch.uint8)], ids=str)
+def test_several_programs(method, shape, dtype, open_gate):
+    check(kernels(method), *pair(*shape, dtype, KERNEL_DEVICE), gate=open_gate if method == "adaptive" else None)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_real_model_outputs(shared, method):
+    from torchfuse.media import images
+
+    folder = shared / "data" / "fusion" / "pft-tsd"
+    struct, prc = (images.read(folder / side / "Urban100_img092.png").pixels for side in ("struct", "prc"))
+    struct, prc = (x[:, 300:324, 400:520].to(KERNEL_DEVICE) for x in (struct, prc))
+    check(kernels(method), struct, prc)
+    check(kernels(method), struct / 255, prc / 255)
+
+
+def test_more_records_than_one_program_merges(monkeypatch):
+    from torchfuse_kernels import paper
+
+    monkeypatch.setattr(paper, "BLOCK", 16)
+    check(kernels("paper"), *pair(2, 3, 1, 16 * 17 + 3, device=KERNEL_DEVICE))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_offsets_past_two_to_the_31(method):
+    # Only the pages that are touched take memory on a CPU.
+    storage = torch.empty(2**31 + 2**20, dtype=torch.uint8, device=KERNEL_DEVICE)
+    struct, prc = pair(3, 3, 3, 3, torch.uint8, KERNEL_DEVICE)
+    expected = kernels(method)(struct, prc)
+    for axis in range(4):
+        strides = list(struct.stride())
+        strides[axis] = 2**30 + 64
+        spread = storage.as_strided(struct.shape, strides).copy_(struct)
+        assert torch.equal(kernels(method)(spread, prc), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "tolerance", "options"),
+    [
+        ((2, 3, 16, 24), torch.float64, 1e-10, {"detail": 0.25}),
+        ((1, 4, 11, 131), torch.float64, 1e-10, {"value_range": (-1, 1), "masked": True}),
+        ((1, 1, 3, 5), torch.float64, 1e-10, {"detail": 1}),
+        ((1, 3, 16, 16), torch.float32, 1e-4, {}),
+        ((1, 3, 8, 8), torch.float16, 2e-3, {}),
+    ],
+    ids=str,
+)
+def test_the_adaptive_backward_equals_autograd(shape, dtype, tolerance, options, open_gate):
+    options = {**options, "gate": open_gate}
+    low, high = options.setdefault("value_range", (0, 1))
+    if options.pop("masked", False):
+        options["mask"] = torch.rand(shape[2:], device=KERNEL_DEVICE)
+    # Stretched so that some results are clamped by the range, and some by an input outside it.
+    struct, prc = (
+        ((x - x.mean()) / x.std() * 0.35 + 0.5) * (high - low) + low for x in pair(*shape, dtype, KERNEL_DEVICE)
+    )
+    prc = prc.contiguous(memory_format=torch.channels_last)
+    found, expected = (
+        gradients(partial(torchfuse.fuse, backend=b, **options), struct, prc) for b in ("triton", "torch")
+    )
+    for ours, reference in zip(found, expected, strict=True):
+        assert distance(ours, reference) <= tolerance * reference.abs().max()
+
+
+def test_a_clamped_gradient_goes_to_the_input_that_set_the_bound(open_gate):
+    struct = torch.full((1, 3, 8, 8), 1.125, dtype=torch.float64, device=KERNEL_DEVICE)
+    struct[:, 1], struct[:, 2] = 1.25, 1
+    prc = torch.full_like(struct, 1.125)
+    prc[:, 0] = 1.0625
+    prc[:, 2] = 0.5 * torch.rand(8, 8) + 0.5
+    prc[:, 1, 4:], struct[:, 0, :4] = 1.25, 1
+    fuse = partial(torchfuse.fuse, detail=1, gate=open_gate)
+    found, expected = (gradients(partial(fuse, backend=b), struct, prc) for b in ("triton", "torch"))
+    assert (expected[0] == 1).any() and (expected[0][:, 1, 4:] == 1.25).any() and (expected[0][:, 0, 4:] == 1.125).any()
+    assert max(distance(a, b) for a, b in zip(found, expected, strict=True)) < 1e-9
+
+
+@pytest.mark.parametrize("method", ["adaptive", "edge"])
+def test_second_gradients_and_one_tensor_passed_twice(method):
+    struct, prc = pair(1, 3, 6, 8, torch.float64, KERNEL_DEVICE)
+
+    def penalty(s, p, backend):
+        total = torchfuse.fuse(s, p, method=method, backend=backend) * torchfuse.fuse(
+            s, s, method=method, backend=backend
+        )
+        return torch.autograd.grad(total.sum(), s, create_graph=True)[0]
+
+    found, expected = (gradients(partial(penalty, backend=b), struct, prc) for b in ("triton", "torch"))
+    assert max(distance(a, b) for a, b in zip(found, expected, strict=True)) < 1e-8
+
+
+def test_the_operators_are_registered_properly():
+    from torchfuse.fusion import _triton
+
+    struct, prc = (x.requires_grad_() for x in pair(1, 1, 4, 5, device=KERNEL_DEVICE))
+    weights = _gate.on_device(None, struct.device)
+    for operator, args in [
+        (_triton.paper_op, (struct, prc, None, "paper", 0.0, 1.0)),
+        (_triton.adaptive_op, (struct, prc, None, weights, 0.5, 0.0, 1.0, True)),
+    ]:
+        assert set(torch.library.opcheck(operator, args).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    ("capability", "variant"),
+    [
+        (86, ["--dtype", "uint8", "--channels", "4", "--channels-last", "--mask"]),
+        (89, ["--dtype", "bfloat16", "--channels", "1"]),
+        (90, ["--dtype", "float32"]),
+        (120, ["--dtype", "float64", "--mask"]),
+    ],
+    ids=["sm_86", "sm_89", "sm_90", "sm_120"],
+)
+def test_every_kernel_compiles_and_fits_an_rtx_card(capability, variant):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "benchmarks.kernel_resources", str(capability), "--json", *variant]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    rows = json.loads(done.stdout)
+    sources = "".join(path.read_text() for path in (ROOT / "kernels" / "torchfuse_kernels").glob("*.py"))
+    assert len({row["kernel"] for row in rows}) == sources.count("@triton.jit(do_not_specialize")
+    assert all(row["shared"] <= RTX_SHARED_MEMORY for row in rows), rows
+    if "float64" not in variant:
+        assert all(row["spilled"] == 0 for row in rows), rows

@@ -1,0 +1,109 @@
+import cv2
+import imagecodecs
+import numpy as np
+import pytest
+import torch
+from PIL import ExifTags, Image, ImageCms, ImageOps
+
+from torchfuse.media import files, images, pairing
+
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+
+def noise(channels, dtype=np.uint8):
+    return np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (6, 9, channels), dtype, endpoint=True)
+
+
+def read(path):
+    return images.read(path).pixels.permute(1, 2, 0).numpy()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".TIF"])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_lossless_formats_keep_depth_channels_and_profile(tmp_path, suffix, channels, dtype):
+    array, path = noise(channels, dtype), tmp_path / f"ü [1].x{suffix}"
+    images.write(path, images.Picture(torch.from_numpy(array).permute(2, 0, 1), PROFILE))
+    assert np.array_equal(read(path), array) and read(path).dtype == dtype
+    assert images.read(path).profile == PROFILE
+    assert [p.name for p in tmp_path.iterdir()] == [path.name]
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_16_bit_colour_from_another_writer(tmp_path, suffix):
+    array = noise(3, np.uint16)
+    cv2.imwrite(str(tmp_path / f"a{suffix}"), array[:, :, ::-1])
+    assert np.array_equal(read(tmp_path / f"a{suffix}"), array)
+
+
+def test_a_planar_16_bit_tiff(tmp_path):
+    array = noise(3, np.uint16)
+    data = imagecodecs.tiff_encode(array.transpose(2, 0, 1).copy(), photometric="rgb", planarconfig="separate")
+    (tmp_path / "a.tif").write_bytes(data)
+    assert np.array_equal(read(tmp_path / "a.tif"), array)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix", "becomes"),
+    [("P", ".png", "RGB"), ("1", ".png", "L"), ("LA", ".png", "RGBA"), ("CMYK", ".tif", "RGB"), ("RGB", ".bmp", "RGB")],
+)
+def test_other_modes_convert(tmp_path, mode, suffix, becomes):
+    image = Image.fromarray(noise(4 if "A" in mode else 3)).convert(mode)
+    image.save(tmp_path / f"a{suffix}")
+    assert np.array_equal(read(tmp_path / f"a{suffix}"), np.atleast_3d(image.convert(becomes)))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied_once(tmp_path, suffix, orientation):
+    exif, path = Image.Exif(), tmp_path / f"a{suffix}"
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(noise(3)).save(path, exif=exif)
+    with Image.open(path) as image:
+        upright = np.array(ImageOps.exif_transpose(image))
+    assert upright.shape[:2] == ((9, 6) if orientation > 4 else (6, 9))
+    assert np.array_equal(read(path), upright)
+
+
+def test_versions_of_a_scene_meet_at_the_richest_form(tmp_path):
+    grey, rgba = noise(1, np.uint16), noise(4)
+    cv2.imwrite(str(tmp_path / "a.png"), grey)
+    Image.fromarray(rgba).save(tmp_path / "b.png", icc_profile=PROFILE)
+    (a, b), profile = images.read_together([tmp_path / "a.png", tmp_path / "b.png"])
+    deep = rgba.astype(np.uint16) * 257
+    assert np.array_equal(a.permute(1, 2, 0), np.dstack([grey, grey, grey, deep[:, :, 3]]))
+    assert np.array_equal(b.permute(1, 2, 0), deep) and profile == PROFILE
+
+
+def test_transparency_is_not_dropped_for_a_jpeg(tmp_path):
+    with pytest.raises(ValueError, match="transparency"):
+        images.write(tmp_path / "a.jpg", images.Picture(torch.zeros(4, 2, 2, dtype=torch.uint8)))
+
+
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, monkeypatch):
+    Image.new("L", (2000, 1000)).save(tmp_path / "a.png")
+    (tmp_path / "a.png").write_bytes((tmp_path / "a.png").read_bytes()[:60])
+    monkeypatch.setattr(images, "MAX_PIXELS", 10**6)
+    with pytest.raises(ValueError, match="2000x1000 is over 1 megapixels"):
+        images.read(tmp_path / "a.png")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "a").write_text("old")
+    with pytest.raises(KeyboardInterrupt), files.atomic(tmp_path / "a") as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("a", "old")]
+
+
+def test_pairing_goes_by_name(tmp_path):
+    struct = ["a.1.png", "sub/b.PNG", "lonely.png", "twin.png", "twin.jpg", "Thumbs.db", "._a.png", "\u00e9.png"]
+    for folder, names in (("s", struct), ("p", ["a.1.webp", "sub/b.tif", "twin.png", "e\u0301.png"])):
+        (tmp_path / folder / "sub").mkdir(parents=True)
+        for name in names:
+            (tmp_path / folder / name).touch()
+    (tmp_path / "s" / "sub" / "loop").symlink_to(tmp_path / "s")
+    matches, problems = pairing.pair([tmp_path / "s", tmp_path / "p"])
+    assert list(matches) == ["a.1", "sub/b", "\u00e9"]
+    assert matches["sub/b"] == (tmp_path / "s/sub/b.PNG", tmp_path / "p/sub/b.tif")
+    assert len(problems) == 2 and "lonely.png has no image" in problems[0] and "share a name" in problems[1]

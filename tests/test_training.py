@@ -1,0 +1,104 @@
+import random
+from itertools import islice
+from urllib.error import URLError
+
+import pytest
+import torch
+import torchvision
+from safetensors.torch import load_file
+
+import torchfuse
+from benchmarks import common
+from tests.support import pair
+from torchfuse.cli import main
+from torchfuse.fusion import _gate
+from torchfuse.media import images
+from torchfuse.training import augment, degrade, gate, scenes
+
+CPU = torch.device("cpu")
+
+
+def install_alexnet(home, features):
+    """LPIPS reads only the features, so the classifier is one stored zero."""
+    with torch.device("meta"):
+        shapes = torchvision.models.alexnet().state_dict()
+    state = {
+        name: features(name, meta.shape) if name.startswith("features") else torch.zeros(1).expand(meta.shape)
+        for name, meta in shapes.items()
+    }
+    (home / "hub/checkpoints").mkdir(parents=True, exist_ok=True)
+    torch.save(state, home / "hub/checkpoints/alexnet-owt-7be5be79.pth")
+
+
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    """Folders s, p and h, where prc is the truth itself, and an AlexNet with random weights."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    install_alexnet(tmp_path, lambda _, shape: torch.randn(shape) * 0.03)
+    for i, truth in enumerate(pair(2, 3, 136, 150)[0]):
+        for folder, unit in (("s", degrade.soften(truth[None], 2)[0]), ("p", truth), ("h", truth)):
+            images.write(tmp_path / folder / f"{i}.png", images.Picture((unit * 255).round().byte()))
+    return tmp_path
+
+
+def test_a_seed_gives_the_same_gate_again(folders):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        assert main(f"train gate s p h -o {name}.safetensors --steps 2 --seed {seed} --device cpu".split()) == 0
+    a, b, c = (_gate.load(folders / f"{name}.safetensors") for name in "abc")
+    assert torch.equal(a, b) and not torch.equal(a, c)
+
+
+def test_tuning_learns_to_trust_a_flawless_prc(folders):
+    assert main(["train", "gate", "s", "p", "h", "-o", "mine.safetensors", "--tune", "--steps", "16"]) == 0
+    assert main(["fuse", "s", "p", "-o", "out", "--gate", "mine.safetensors"]) == 0
+    struct, truth, tuned = (images.read(folders / folder / "0.png").pixels for folder in ("s", "h", "out"))
+    before, after = ((x.float() - truth).square().mean() for x in (torchfuse.fuse(struct, truth), tuned))
+    assert after < 0.8 * before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("s p -o g.safetensors", "in threes"),
+        ("s p h -o g.pt", "end in .safetensors"),
+        ("s p h s p few -o g.safetensors", "1.png needs exactly one image of its name in few"),
+        ("few few few -o g.safetensors", "needs 128x128"),
+    ],
+)
+def test_bad_training_input_is_refused(folders, capsys, arguments, words):
+    images.write(folders / "few/0.png", images.Picture(torch.zeros(3, 20, 20, dtype=torch.uint8)))
+    assert main(["train", "gate", *arguments.split()]) == 2
+    assert words in capsys.readouterr().err and not list(folders.glob("*.safetensors"))
+
+
+def test_offline_the_error_names_the_missing_file(tmp_path, monkeypatch):
+    def offline(*args, **kwargs):
+        raise URLError("no route")
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr(torch.hub, "download_url_to_file", offline)
+    with pytest.raises(OSError, match=r"alexnet-owt-7be5be79\.pth into .*checkpoints"):
+        gate.load_lpips(CPU)
+
+
+def test_the_loss_is_the_scorers_lpips(shared, tmp_path, monkeypatch):
+    weights = load_file(shared / "weights" / "metrics.safetensors")
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    install_alexnet(tmp_path, lambda name, _: weights[name])
+    x, y = pair(2, 3, 64, 64)
+    torch.testing.assert_close(gate.load_lpips(CPU)(x, y), common.scorer().lpips(x, y))
+
+
+def test_a_large_set_keeps_aligned_windows(folders, monkeypatch):
+    monkeypatch.setattr(scenes, "POOL", 1)
+    monkeypatch.setattr(scenes, "CROP", 32)
+    for scene in scenes.load([(folders / "s", folders / "p", folders / "h")], 0):
+        assert scene.pixels.shape == (3, 3, 64, 64) and torch.equal(scene.pixels[1], scene.pixels[2])
+
+
+def test_crops_are_valid_and_struct_stays_near_the_truth(folders):
+    data = scenes.load([(folders / "s", folders / "p", folders / "h")], 0)
+    for triple, error in islice(augment.crops(data, random.Random(0)), 150):
+        assert triple.shape == (3, 3, 128, 128) and 0 <= triple.min() <= triple.max() <= 1
+        assert 0 < error < 1 and (triple[0] - triple[2]).mean().abs() < 0.02

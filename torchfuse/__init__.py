@@ -1,0 +1,23 @@
+"""Make super-resolution output both faithful and sharp."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torchfuse.fusion import Explanation, Fuse, explain, fuse
+
+__all__ = ["Explanation", "Fuse", "explain", "fuse"]
+
+# Names load on first use, so that the command line can print its help without importing torch.
+_HOMES = dict.fromkeys(["Explanation", "Fuse", "explain", "fuse"], "fusion")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'torchfuse' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"torchfuse.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

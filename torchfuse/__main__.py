@@ -1,0 +1,3 @@
+from torchfuse.cli import main
+
+raise SystemExit(main())

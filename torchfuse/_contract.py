@@ -1,0 +1,153 @@
+"""What every public function accepts: shapes, dtypes, devices and value ranges."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+FULL_SCALE = {torch.uint8: 255.0, torch.uint16: 65535.0}
+
+# A float input is plainly in another range when over this share of it lies this far outside 0..1.
+STRAY_SHARE = 0.02
+STRAY_MARGIN = 0.25
+
+_range_checked: set[tuple[str, torch.device, torch.dtype]] = set()
+_UNSEEN = (-math.inf, math.inf)
+
+
+class ValueRange(NamedTuple):
+    low: float
+    high: float
+    holds_inputs: bool = False  # known to hold every input value
+
+
+def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{option} must be one of {', '.join(map(repr, choices))}, but got {value!r}.")
+
+
+def check_images(name: str, images: Tensor) -> None:
+    if not isinstance(images, Tensor):
+        raise TypeError(
+            f"{name} must be a torch.Tensor, but got {type(images).__name__}. "
+            "Convert an (H, W, C) array with torch.from_numpy(array).permute(2, 0, 1)."
+        )
+    if images.dtype not in FLOATS and images.dtype not in FULL_SCALE:
+        raise TypeError(
+            f"{name} must be uint8, uint16, float16, bfloat16, float32 or float64, but got {images.dtype}. "
+            "Convert it with .to(torch.uint8) for 0..255, or to floats in 0..1."
+        )
+    if images.dim() not in (3, 4) or images.shape[-3] not in (1, 3, 4):
+        raise ValueError(
+            f"{name} must be (N, C, H, W) or (C, H, W) with C = 1, 3 or 4, but got {tuple(images.shape)}. "
+            "Move a trailing channel axis with .movedim(-1, -3), or add one with .unsqueeze(-3)."
+        )
+    if images.shape[-2] == 0 or images.shape[-1] == 0:
+        raise ValueError(f"{name} must be at least 1x1, but got {tuple(images.shape)}. Check its crop.")
+
+
+def check_pair(struct: Tensor, prc: Tensor) -> None:
+    check_images("batch_struct", struct)
+    check_images("batch_prc", prc)
+    rule = "batch_struct and batch_prc must have the same"
+    if struct.shape != prc.shape:
+        raise ValueError(
+            f"{rule} shape, but got {tuple(struct.shape)} and {tuple(prc.shape)}. "
+            "Crop or resize one to match the other; nothing is resized for you."
+        )
+    if struct.dtype != prc.dtype:
+        raise TypeError(
+            f"{rule} dtype, but got {struct.dtype} and {prc.dtype}. "
+            "Convert one with .to(dtype), and rescale it if that is between integers and floats."
+        )
+    if struct.device != prc.device:
+        raise ValueError(f"{rule} device, but got {struct.device} and {prc.device}. Move one with .to(device).")
+
+
+def batched_mask(mask: Tensor, images: Tensor) -> Tensor:
+    """Check a mask against an (N, C, H, W) batch, and view it as (N, 1, H, W)."""
+    if not isinstance(mask, Tensor) or (mask.dtype != torch.bool and mask.dtype not in FLOATS):
+        raise TypeError(
+            f"mask must be a bool tensor or floats in 0..1, but got {getattr(mask, 'dtype', type(mask))}. "
+            "Pass mask > 0, or mask / 255 for soft 8-bit weights."
+        )
+    if mask.device != images.device:
+        raise ValueError(
+            f"mask must be on the images' device, {images.device}, but got {mask.device}. Move it with .to(device)."
+        )
+    n, _, height, width = images.shape
+    if mask.shape[-2:] != (height, width) or mask.shape[:-2] not in ((), (1,), (n,), (1, 1), (n, 1)):
+        raise ValueError(
+            f"mask must be (H, W), (N, H, W) or (N, 1, H, W) with N = {n} or 1, H = {height} and "
+            f"W = {width}, but got {tuple(mask.shape)}. Give it one channel at the images' size."
+        )
+    if mask.is_floating_point():
+        _check_unit_range("mask", mask, "Scale it to 0..1.")
+    return (mask if mask.dim() == 4 else mask.unsqueeze(-3)).expand(n, 1, height, width)
+
+
+def check_value_range(value_range: tuple[float, float]) -> tuple[float, float]:
+    try:
+        low, high = (float(bound) for bound in value_range)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(
+            f"value_range must be (low, high) with finite low < high, such as (-1, 1), but got {value_range}."
+        )
+    return low, high
+
+
+def resolve_range(value_range: tuple[float, float] | None, **images: Tensor) -> ValueRange:
+    """Black and white for these same-typed images. Without a stated range, floats must look like 0..1."""
+    first = next(iter(images.values()))
+    stated = None if value_range is None else check_value_range(value_range)
+    if first.dtype in FULL_SCALE:
+        if stated not in (None, (0.0, FULL_SCALE[first.dtype])):
+            raise ValueError(
+                f"value_range is for float inputs, but got {value_range} with {first.dtype}, which spans "
+                f"0..{FULL_SCALE[first.dtype]:.0f}. Leave it out, or convert the images to floats."
+            )
+        return ValueRange(0.0, FULL_SCALE[first.dtype], True)
+    low, high = stated or (0.0, 1.0)
+    if stated is None:
+        fix = "Pass value_range=(low, high), such as (-1, 1) or (0, 255)."
+        seen = [_check_unit_range(name, tensor, fix) for name, tensor in images.items()]
+    else:  # on a CPU, one look costs less than widening the range at every pixel
+        seen = [_extremes(t) if t.is_cpu and _has_values(t) else _UNSEEN for t in images.values()]
+    return ValueRange(low, high, all(low <= least and most <= high for least, most in seen))
+
+
+def _has_values(tensor: Tensor) -> bool:
+    """Whether there are values to read now, which there are not in a trace or a graph capture."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_fake(tensor):
+        return False
+    capturing = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+    return tensor.numel() > 0 and not tensor.is_meta and not capturing
+
+
+def _check_unit_range(name: str, tensor: Tensor, fix: str) -> tuple[float, float]:
+    """Refuse floats plainly outside 0..1. Reading an accelerator waits for it, so that happens once."""
+    if torch.compiler.is_compiling():
+        return _UNSEEN
+    key = (name, tensor.device, tensor.dtype)
+    if key in _range_checked or not _has_values(tensor):
+        return _UNSEEN
+    low, high = _extremes(tensor)
+    if low < -STRAY_MARGIN or high > 1 + STRAY_MARGIN:
+        strays = ((tensor < -STRAY_MARGIN) | (tensor > 1 + STRAY_MARGIN)).count_nonzero().item()
+        if strays > STRAY_SHARE * tensor.numel():
+            raise ValueError(f"{name} should lie in 0..1, but spans {low:.3g}..{high:.3g}. {fix}")
+    if not tensor.is_cpu:
+        _range_checked.add(key)
+    return low, high
+
+
+def _extremes(tensor: Tensor) -> tuple[float, float]:
+    # aminmax copies what is not contiguous, so hand it the axes in memory order.
+    order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+    low, high = tensor.detach().permute(order).aminmax()
+    return low.item(), high.item()

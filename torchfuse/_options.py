@@ -1,0 +1,7 @@
+"""Values of the public options. The command line reads them without importing torch."""
+
+METHODS = ("adaptive", "paper", "edge")
+FACES = ("auto", "off")
+BACKENDS = ("auto", "triton", "torch")
+DEFAULT_DETAIL = 0.5
+TRAINING_STEPS, TUNING_STEPS = 2400, 600

@@ -1,0 +1,64 @@
+"""Pixel maths that the methods share. Images are (N, C, H, W) floats."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+LUMA = (0.299, 0.587, 0.114)  # BT.601
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def colours(images: Tensor) -> Tensor:
+    """The channels other than alpha, planar and in at least float32."""
+    return images[:, :3].to(working_dtype(images.dtype), memory_format=torch.contiguous_format).contiguous()
+
+
+def weighted_sum(planes: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
+    total = planes[0] * weights[0]
+    for plane, weight in zip(planes[1:], weights[1:], strict=True):
+        total.add_(plane, alpha=weight)
+    return total
+
+
+def luma(images: Tensor) -> Tensor:
+    return images if images.shape[1] == 1 else weighted_sum(images.split(1, 1), LUMA)
+
+
+def clip(values: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor:
+    """Clamp, with the gradient kept on the bounds: black and white pixels must still learn."""
+    clipped = values.clamp(low, high)  # type: ignore[arg-type]
+    return torch.where(clipped == values, values, clipped) if clipped.requires_grad else clipped
+
+
+def clip_(values: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor:
+    """``clip``, reusing the tensor where no gradient needs it."""
+    tracked = any(isinstance(t, Tensor) and t.requires_grad for t in (values, low, high))
+    return clip(values, low, high) if tracked else values.clamp_(low, high)  # type: ignore[arg-type]
+
+
+def is_eager_cpu(tensor: Tensor) -> bool:
+    return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
+def extend(images: Tensor, widths: Sequence[int]) -> Tensor:
+    """Repeat the border by (left, right, top, bottom) pixels."""
+    if not any(widths):
+        return images
+    if is_eager_cpu(images):
+        return F.pad(images, list(widths), "replicate")
+    # Unlike F.pad, these compile to loops that vectorise, and have a deterministic gradient on CUDA.
+    for dim, before, after in ((2, widths[2], widths[3]), (3, widths[0], widths[1])):
+        if before or after:
+            images = torch.cat([_repeat(images, dim, 0, before), images, _repeat(images, dim, -1, after)], dim)
+    return images
+
+
+def _repeat(images: Tensor, dim: int, index: int, count: int) -> Tensor:
+    shape = list(images.shape)
+    shape[dim] = count
+    return images.narrow(dim, index, 1).expand(shape)

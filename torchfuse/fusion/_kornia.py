@@ -1,0 +1,95 @@
+"""Run Kornia's Lab and Sobel within the tensor contract.
+
+Kornia uploads its constants at every call, which waits for the GPU and breaks CUDA graphs, and applies
+them with ``matmul`` and ``conv2d``, which autocast and TF32 round. Inside ``LeanOps`` the same formulas
+run as plain elementwise operations, which also fuse under ``torch.compile``.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.polynomial import Chebyshev, Polynomial
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from torchfuse._pixels import extend
+
+
+def _constant(values: Any, *, device: torch.device, dtype: torch.dtype) -> Tensor:
+    if device.type == "cpu" or torch.compiler.is_compiling():
+        return torch.tensor(values, device=device, dtype=dtype)
+    host = np.array(values)
+    return torch.stack([torch.full((), v, device=device, dtype=dtype) for v in host.flat]).view(host.shape)
+
+
+def _dot(weights: Sequence[Tensor], planes: Sequence[Tensor]) -> Tensor:
+    total = weights[0] * planes[0]
+    for weight, plane in zip(weights[1:], planes[1:], strict=True):
+        total.addcmul_(weight, plane)
+    return total
+
+
+def _matmul(left: Tensor, right: Tensor) -> Tensor:
+    planes = right.split(1, -2)
+    return torch.cat([_dot(row.unbind(), planes) for row in left.unbind()], -2)
+
+
+def _conv2d(padded: Tensor, kernel: Tensor, **_: Any) -> Tensor:
+    height, width = padded.shape[2] - 2, padded.shape[3] - 2
+    planes = [padded[:, :, y : y + height, x : x + width] for y in range(3) for x in range(3)]
+    return torch.cat([_dot(taps.flatten().unbind(), planes) for taps in kernel.unbind()], 1)
+
+
+def _pad(images: Tensor, widths: list[int], *_: Any, **__: Any) -> Tensor:
+    return extend(images, widths)
+
+
+def _fit(exponent: float, start: float) -> list[float]:
+    curve = Chebyshev.interpolate(lambda root: root**exponent, 7, domain=[start, 1.001])
+    return [float(c) for c in curve.convert(kind=Polynomial).coef[::-1]]
+
+
+# Lab's three powers as polynomials in a square or fourth root, good to 6e-7 on the part of 0..1 that each serves.
+_DECODE, _CUBE_ROOT, _ENCODE = _fit(0.8, 0.3), _fit(4 / 3, 0.3), _fit(4 / 2.4, 0.23)
+
+
+def _horner(coefficients: list[float], x: Tensor) -> Tensor:
+    total = x * coefficients[0] + coefficients[1]
+    for coefficient in coefficients[2:]:
+        total = total * x + coefficient
+    return total
+
+
+def _pow(base: Tensor, exponent: float) -> Tensor:
+    if exponent == 3:
+        return base * base * base
+    if torch.compiler.is_compiling() and base.is_cpu and base.dtype == torch.float32:
+        # In a fused CPU loop these take a quarter of the time of exp and log.
+        if exponent == 2.4:
+            return _horner(_DECODE, base.sqrt()) * base * base
+        if exponent == 1 / 3:
+            return _horner(_CUBE_ROOT, base.sqrt().sqrt())
+        if exponent == 1 / 2.4:
+            return _horner(_ENCODE, base.clamp(max=1.004).sqrt().sqrt())
+    return base.log().mul_(exponent).exp_()
+
+
+# By name, because torch.compile hands over the builtin behind F.pad, not F.pad.
+_SUBSTITUTES: dict[str, Callable[..., Tensor]] = {
+    "tensor": _constant,
+    "matmul": _matmul,
+    "pow": _pow,
+    "conv2d": _conv2d,
+    "pad": _pad,
+}
+
+
+class LeanOps(TorchFunctionMode):
+    """For ``rgb_to_lab`` of colours in 0..1, ``lab_to_rgb`` and 3x3 ``spatial_gradient``, and nothing else."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return _SUBSTITUTES.get(func.__name__, func)(*args, **(kwargs or {}))

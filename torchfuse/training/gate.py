@@ -1,0 +1,120 @@
+"""Fit the adaptive method's gate, along the whole of ``detail`` at once."""
+
+import math
+import random
+import warnings
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from torchfuse._extras import require
+from torchfuse._options import DEFAULT_DETAIL
+from torchfuse._pixels import clip, luma
+from torchfuse.fusion import _adaptive, _gate
+from torchfuse.fusion._pyramid import blur, shrink
+from torchfuse.training import augment, degrade
+from torchfuse.training.scenes import Scene
+
+BATCH = 8
+LEARNING_RATE, TUNING_RATE = 0.02, 0.003
+# What one dB of PSNR is worth in LPIPS at the default detail, and how many times more at detail 0.
+PSNR_WEIGHT, PSNR_WEIGHT_SPAN = 0.02, 10.0
+# The same for lacking the truth's texture, which counts more towards detail 1. LPIPS alone settles for soft.
+TEXTURE_WEIGHT, TEXTURE_WEIGHT_SPAN = 0.015, 4.0
+# The price of a result that changes when the picture moves against the cell grid, in LPIPS a dB.
+SHIMMER_WEIGHT = 0.04
+
+Metric = Callable[[Tensor, Tensor], Tensor]
+
+
+def load_lpips(device: torch.device) -> Metric:
+    """LPIPS v0.1 on AlexNet, for images in 0..1."""
+    lpips = require("lpips", "Training a gate")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # it calls torchvision in a deprecated way
+            network = lpips.LPIPS(net="alex", verbose=False)
+    except OSError as error:
+        raise OSError(
+            f"Training needs torchvision's AlexNet, which could not be downloaded ({error}). Copy "
+            f"alexnet-owt-7be5be79.pth into {torch.hub.get_dir()}/checkpoints."
+        ) from error
+    network.requires_grad_(False).to(device, memory_format=torch.channels_last)
+    return lambda x, y: network(x, y, normalize=True).flatten()
+
+
+def fit(
+    scenes: Sequence[Scene],
+    lpips: Metric,
+    device: torch.device,
+    *,
+    steps: int,
+    seed: int,
+    start: Tensor | None = None,
+    on_step: Callable[[], object] = lambda: None,
+) -> Tensor:
+    """Minimise LPIPS less a multiple of PSNR, from ``start`` or from random weights."""
+    rng = random.Random(seed)
+    weights = (_random_weights(rng) if start is None else start).to(device, copy=True).requires_grad_()
+    rate = LEARNING_RATE if start is None else TUNING_RATE
+    optimiser = torch.optim.Adam([weights], rate, betas=(0.9, 0.97))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / (0.05 * steps), math.cos(step / steps * math.pi / 2) ** 2)
+    )
+    crops = augment.crops(scenes, rng)
+    for step in range(steps):
+        triples, errors = zip(*islice(crops, BATCH), strict=True)
+        struct, prc, truth = torch.stack(triples, 1).to(device)
+        detail = DEFAULT_DETAIL if step % 3 else rng.uniform(*((0.2, 0.35) if step % 2 else (0.7, 1)))
+        loss = _loss(struct, prc, truth, truth.new_tensor(errors), weights, detail, lpips, rng).mean()
+        optimiser.zero_grad()
+        loss.backward()
+        if torch.nn.utils.clip_grad_norm_([weights], 0.2).isfinite():  # LPIPS has no gradient at a zero feature
+            optimiser.step()
+        schedule.step()
+        on_step()
+    return weights.detach().cpu()
+
+
+def _loss(
+    struct: Tensor,
+    prc: Tensor,
+    truth: Tensor,
+    errors: Tensor,
+    weights: Tensor,
+    detail: float,
+    lpips: Metric,
+    rng: random.Random,
+) -> Tensor:
+    def fuse(top: int, left: int) -> Tensor:
+        return clip(_adaptive.run(struct[:, :, top:, left:], prc[:, :, top:, left:], weights, detail, 0, 1), 0, 1)
+
+    def decibels(a: Tensor, b: Tensor) -> Tensor:
+        """Near struct, a scene loses 4.3 dB for each multiple of struct's own error that is added."""
+        return 10 / math.log(10) * luma(a - b).square().mean((1, 2, 3)) / errors
+
+    top, left = rng.randrange(_adaptive.CELL), rng.randrange(_adaptive.CELL)
+    fused, push = fuse(0, 0), _adaptive.knob(detail)[1]
+    return (
+        lpips(fused, truth)
+        + PSNR_WEIGHT * PSNR_WEIGHT_SPAN**-push * decibels(fused, truth)
+        + TEXTURE_WEIGHT * TEXTURE_WEIGHT_SPAN**push * (_texture(fused) - _texture(truth)).abs().mean((1, 2, 3))
+        + SHIMMER_WEIGHT * decibels(fused[:, :, top:, left:], fuse(top, left))
+    )
+
+
+def _texture(images: Tensor) -> Tensor:
+    """The log energy of the finest luma band, in 8x8 cells and their surroundings."""
+    grey = luma(images)
+    return (blur(shrink((grey - blur(grey)).square(), _adaptive.CELL)) + _adaptive.NOISE_FLOOR).log()
+
+
+def _random_weights(rng: random.Random) -> Tensor:
+    weights = degrade.noise((sum(_gate.SIZES),), rng) * 0.1
+    parts = _gate.unpack(weights)
+    parts["last.weight"] *= 0.1
+    parts["last.bias"].fill_(-0.5)[_adaptive.BANDS.index("base")] = -2.5
+    parts["less.weight"] *= 0.3
+    parts["more.weight"] *= 0.3
+    return weights
