@@ -31,7 +31,7 @@ def main():
     left_out_by = {"scenes": lambda p: f"fold-{names.index(p.scene) % FOLDS}", "models": lambda p: p.model}
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     triples = [(common.FUSION / m / "struct", common.FUSION / m / "prc", common.FUSION / "hr") for m in common.MODELS]
-    data, lpips = scenes.load(triples, seed=0), gate.load_lpips(device)
+    data, perceive = scenes.load(triples, seed=0), gate.load_perception(device)
     assert [scene.name for scene in data] == [pair.scene for pair in pairs]
 
     files = []
@@ -41,7 +41,7 @@ def main():
             if not files[-1].exists():
                 files[-1].touch()  # claims it
                 kept = [scene for scene, pair in zip(data, pairs, strict=True) if group(pair) != name]
-                weights = gate.fit(kept, lpips, device, steps=TRAINING_STEPS, seed=0)
+                weights = gate.fit(kept, perceive, device, steps=TRAINING_STEPS, seed=0)
                 files[-1].write_bytes(_gate.serialise(weights, {}))
     if unfinished := [file.name for file in files if not file.stat().st_size]:
         raise SystemExit(f"Another run is training {unfinished}. If none is, delete them and run again.")

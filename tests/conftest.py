@@ -40,6 +40,13 @@ def _fresh_state():
     torch.manual_seed(0)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _empty_cache(tmp_path_factory):
+    """Every run downloads the face detector for real, once for all its workers."""
+    root = tmp_path_factory.getbasetemp()
+    os.environ["TORCHFUSE_HOME"] = str((root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "home")
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = Path(__file__).parent.parent.parent / "shared"

@@ -24,7 +24,7 @@ class Subject(NamedTuple):
     device: str
 
     def __call__(self, struct, prc, **options):
-        return self.function(struct, prc, method=self.method, backend=self.backend, **options)
+        return self.function(struct, prc, method=self.method, backend=self.backend, **{"faces": "off", **options})
 
 
 def subjects(functions=("fuse",)):
@@ -63,6 +63,6 @@ def check(subject, struct, prc, **options):
     assert torch.equal(r[..., 3:, :, :], s[..., 3:, :, :]), "alpha is not struct's"
 
     exact = {name: value.cpu() if torch.is_tensor(value) else value for name, value in options.items()}
-    reference = torchfuse.fuse(s, p, method=subject.method, **{**exact, "value_range": (low, high)})
+    reference = torchfuse.fuse(s, p, method=subject.method, **{"faces": "off", **exact, "value_range": (low, high)})
     assert distance(r, reference) <= TOLERANCE[struct.dtype] * (1 if struct.dtype in FULL_SCALE else high - low)
     return result

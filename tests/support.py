@@ -61,3 +61,7 @@ def gradients(function, *inputs, seed=1):
     result = function(*leaves)
     weights = torch.randn(result.shape, generator=torch.Generator().manual_seed(seed)).to(result)
     return result.detach(), *torch.autograd.grad(result, leaves, weights)
+
+
+def psnr(a, b):
+    return -10 * ((a.double() - b.double()) / 255).square().mean().log10().item()

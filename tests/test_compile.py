@@ -1,11 +1,14 @@
+import subprocess
+import sys
 from functools import partial
+from importlib.util import find_spec
 
 import pytest
 import torch
 
 import torchfuse
-from tests.contract import check, subjects
-from tests.support import distance, gradients, pair
+from tests.contract import Subject, check, subjects
+from tests.support import KERNEL_DEVICE, distance, gradients, pair
 from torchfuse.fusion import _gate
 
 
@@ -25,8 +28,6 @@ def test_one_graph_forward_and_backward(subject):
 
 @pytest.mark.parametrize("method", ["adaptive", "paper"])
 def test_inductor_keeps_the_contract(method):
-    from tests.contract import Subject
-
     subject = Subject(torch.compile(torchfuse.fuse, fullgraph=True), method, "auto", "cpu")
     struct, prc = (x.contiguous(memory_format=torch.channels_last) for x in pair(2, 3, 43, 50))
     prc[0] = torch.rand(3, 43, 50) ** 3 * 1.2 - 0.02  # every part of the Lab curves
@@ -62,3 +63,15 @@ def test_modules_keep_their_own_gates_in_one_graph(tmp_path):
     expected = both(struct, prc)
     assert distance(expected[0], expected[1]) > 0.01
     assert distance(torch.compile(both, fullgraph=True, backend="eager")(struct, prc), expected) < 1e-6
+
+
+def test_the_very_first_use_can_be_inside_a_compiled_function():
+    program = """
+import torch, torchfuse
+call = torch.compile(lambda s, p: torchfuse.fuse(s, p, backend=BACKEND), fullgraph=True, backend="eager")
+struct, prc = torch.rand(2, 1, 3, 4, 4, device=DEVICE)
+assert torch.equal(call(struct, prc), torchfuse.fuse(struct, prc, backend=BACKEND))
+"""
+    names = f"BACKEND, DEVICE = {'triton' if find_spec('triton') else 'torch'!r}, {KERNEL_DEVICE!r}"
+    done = subprocess.run([sys.executable, "-c", names + program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

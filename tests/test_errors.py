@@ -91,7 +91,7 @@ build().format_help()
 assert "torch" not in sys.modules
 import torch
 for method in ("adaptive", "paper", "edge"):
-    print(torchfuse.fuse(*torch.rand(2, 3, 9, 9), method=method).shape)
+    print(torchfuse.fuse(*torch.rand(2, 3, 9, 9), method=method, faces="off").shape)
 import torchfuse.cli._commands
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

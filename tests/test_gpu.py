@@ -5,7 +5,7 @@ import torch
 
 import torchfuse
 from tests.contract import Subject, check
-from tests.support import METHODS, TOLERANCE, distance, gradients, needs_triton, pair
+from tests.support import METHODS, TOLERANCE, distance, gradients, needs_triton, pair, photo
 from torchfuse import _contract
 from torchfuse.fusion import _api
 
@@ -96,9 +96,9 @@ def test_a_batch_past_two_to_the_31(method):
     if torch.cuda.mem_get_info()[0] < 18 * 2**30:
         pytest.skip("needs 18 GB of free GPU memory")
     struct, prc = pair(1, 3, 1024, 1024, torch.uint8, "cuda")
-    result = torchfuse.fuse(struct.repeat(700, 1, 1, 1), prc.repeat(700, 1, 1, 1), method=method)
+    result = torchfuse.fuse(struct.repeat(700, 1, 1, 1), prc.repeat(700, 1, 1, 1), method=method, faces="off")
     assert result.numel() > 2**31
-    assert torch.equal(result[[0, -1]], torchfuse.fuse(struct, prc, method=method).expand(2, -1, -1, -1))
+    assert torch.equal(result[[0, -1]], torchfuse.fuse(struct, prc, method=method, faces="off").expand(2, -1, -1, -1))
 
 
 def test_the_range_is_checked_until_one_call_passes(monkeypatch):
@@ -115,3 +115,30 @@ def test_auto_takes_the_torch_path_without_triton(monkeypatch):
     struct, prc = pair(device="cuda")
     monkeypatch.setattr(_api, "HAS_TRITON", False)
     assert torch.equal(torchfuse.fuse(struct, prc), torchfuse.fuse(struct, prc, backend="torch"))
+
+
+def test_replayed_detection_follows_its_inputs_on_each_stream():
+    batches = [torch.stack([photo().roll(20 * i, 2), photo() * 0]).float() for i in range(4)]
+    expected = [torchfuse.detect_faces(batch) for batch in batches]
+    for stream in (torch.cuda.current_stream(), torch.cuda.Stream()):
+        with torch.cuda.stream(stream):
+            found = [torchfuse.detect_faces(batch.cuda()) for batch in batches]
+        torch.cuda.synchronize()
+        assert all(distance(a.boxes, b.boxes) < 1 for a, b in zip(found, expected, strict=True))
+
+
+def test_pinning_faces_never_waits_and_can_be_captured():
+    struct = photo().float()[None].cuda()
+    prc = (struct + 0.03 * torch.randn_like(struct)).clamp(0, 1)
+    for _ in range(2):
+        expected = torchfuse.fuse(struct, prc, faces="struct")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        torchfuse.fuse(struct, prc, faces="struct")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = torchfuse.fuse(struct, prc, faces="struct")
+    graph.replay()
+    assert distance(found, expected) < 1e-4 < distance(found, torchfuse.fuse(struct, prc))

@@ -5,13 +5,9 @@ import torch
 
 import torchfuse
 from benchmarks import baselines
-from tests.support import KERNEL_DEVICE, distance, gradients, needs_triton, pair
+from tests.support import KERNEL_DEVICE, distance, gradients, needs_triton, pair, psnr
 from torchfuse.fusion import _paper, _reference
 from torchfuse.media import images
-
-
-def psnr(a, b):
-    return -10 * ((a.double() - b.double()) / 255).square().mean().log10().item()
 
 
 @pytest.mark.parametrize(("method", "folder", "least", "count"), [("edge", "our1", 50, 8), ("paper", "our2", 43, 24)])

@@ -79,7 +79,7 @@ def test_offline_the_error_names_the_missing_file(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     monkeypatch.setattr(torch.hub, "download_url_to_file", offline)
     with pytest.raises(OSError, match=r"alexnet-owt-7be5be79\.pth into .*checkpoints"):
-        gate.load_lpips(CPU)
+        gate.load_perception(CPU)
 
 
 def test_the_loss_is_the_scorers_lpips(shared, tmp_path, monkeypatch):
@@ -87,7 +87,7 @@ def test_the_loss_is_the_scorers_lpips(shared, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     install_alexnet(tmp_path, lambda name, _: weights[name])
     x, y = pair(2, 3, 64, 64)
-    torch.testing.assert_close(gate.load_lpips(CPU)(x, y), common.scorer().lpips(x, y))
+    torch.testing.assert_close(gate.load_perception(CPU)(x, y)[0], common.scorer().lpips(x, y))
 
 
 def test_a_large_set_keeps_aligned_windows(folders, monkeypatch):

@@ -6,6 +6,7 @@ from types import ModuleType
 EXTRAS = {
     "av": "video",
     "faiss": "faiss-cpu",
+    "huggingface_hub": "faces",
     "lpips": "train",
     "pyiqa": "metrics",
     "spandrel": "models",

@@ -62,3 +62,20 @@ def _repeat(images: Tensor, dim: int, index: int, count: int) -> Tensor:
     shape = list(images.shape)
     shape[dim] = count
     return images.narrow(dim, index, 1).expand(shape)
+
+
+def matmul_dtype(tensor: Tensor) -> torch.dtype:
+    """The tensor's own dtype, unless autocast or TF32 would round a product of it. Both leave float64 alone."""
+    device = tensor.device.type
+    rounds = device in ("cpu", "cuda") and (torch.is_autocast_enabled(device) or _reduced_precision(device))
+    return torch.float64 if rounds else tensor.dtype
+
+
+@torch.compiler.assume_constant_result
+def _reduced_precision(device: str) -> bool:
+    backend = torch.backends.cuda if device == "cuda" else torch.backends.mkldnn
+    return backend.matmul.fp32_precision not in ("ieee", "none")
+
+
+def exact_bmm(left: Tensor, right: Tensor) -> Tensor:
+    return torch.bmm(left.to(matmul_dtype(left)), right.to(matmul_dtype(left))).to(left.dtype)

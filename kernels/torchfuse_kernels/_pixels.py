@@ -131,7 +131,7 @@ def finish(out, struct, mask, fused, s, p, n, y, x, valid, low, high, CHANNELS: 
         if mask is not None:
             values = lerp(values, s[c], pin_weight(mask, n, y, x, values.dtype))
         if out[0].dtype.element_ty.is_int():
-            values += 0.5
+            values = (values + 2.0**23) - 2.0**23  # to the nearest whole number, and to even as torch does
         tl.store(address(out, n, c, y, x), values.to(out[0].dtype.element_ty), valid)
     if CHANNELS == 4:
         tl.store(address(out, n, 3, y, x), tl.load(address(struct, n, 3, y, x)), valid)

@@ -12,7 +12,7 @@ from torchfuse import _options
 from torchfuse.fusion import Fuse, _gate
 from torchfuse.jobs import demo as demo_job
 from torchfuse.jobs import fuse as fuse_job
-from torchfuse.media import files
+from torchfuse.media import downloads, files
 from torchfuse.training import gate, scenes
 
 Image.MAX_IMAGE_PIXELS = None  # media.images has its own limit
@@ -26,9 +26,10 @@ def demo(args: Namespace) -> int:
 
 def fuse(args: Namespace) -> int:
     device = _device(args)
-    module = Fuse(method=args.method, detail=args.detail, faces=args.faces, backend=args.backend, gate=args.gate)
-    module(*torch.zeros(2, 0, 3, 1, 1, dtype=torch.uint8, device=device))  # an unusable backend fails once, here
     items, problems = fuse_job.plan(args.struct, args.prc, args.output, args.mask, args.overwrite)
+    faces = fuse_job.face_stage(args.faces, args.method, args.face_restorer, args.face_tile)
+    module = Fuse(method=args.method, detail=args.detail, faces=faces, backend=args.backend, gate=args.gate)
+    module(*torch.zeros(2, 0, 3, 1, 1, dtype=torch.uint8, device=device))  # what cannot load fails once, here
     for problem in problems:
         print(problem, file=sys.stderr)
     failed = 0
@@ -49,16 +50,23 @@ def train_gate(args: Namespace) -> int:
         raise ValueError(f"{args.output} must end in .safetensors.")
     files.check_outputs([args.output], [], args.overwrite)
     device = _device(args)
-    lpips = gate.load_lpips(device)
+    perceive = gate.load_perception(device)
     data = scenes.load([tuple(args.folders[i : i + 3]) for i in range(0, len(args.folders), 3)], args.seed)
     steps = args.steps or (_options.TUNING_STEPS if args.tune else _options.TRAINING_STEPS)
     start = _gate.load(_gate.SHIPPED) if args.tune else None
     with files.atomic(args.output) as scratch, tqdm(total=steps, unit="step") as progress:
         scratch.touch()  # an unwritable place fails before the work
-        weights = gate.fit(data, lpips, device, steps=steps, seed=args.seed, start=start, on_step=progress.update)
+        weights = gate.fit(data, perceive, device, steps=steps, seed=args.seed, start=start, on_step=progress.update)
         notes = {"seed": args.seed, "steps": steps, "pairs": len(data), "tuned": args.tune}
         scratch.write_bytes(_gate.serialise(weights, {name: str(value) for name, value in notes.items()}))
     print(f"Trained on {len(data)} pairs. Use it with: --gate {args.output}")
+    return 0
+
+
+def fetch(args: Namespace) -> int:
+    print(downloads.detector())
+    if args.fgresq:
+        print(*downloads.fgresq(), sep="\n")
     return 0
 
 

@@ -15,6 +15,9 @@ def build() -> ArgumentParser:
     _fuse(commands.add_parser("fuse", help="fuse two images or two folders"))
     train = commands.add_parser("train", help="train weights").add_subparsers(required=True, metavar="WHAT")
     _train_gate(train.add_parser("gate", help="the adaptive method's gate"))
+    fetch = commands.add_parser("fetch", help="download optional weights ahead of time")
+    fetch.add_argument("--fgresq", action="store_true", help="FGResQ too, not only the face detector")
+    fetch.set_defaults(command="fetch")
     return parser
 
 
@@ -33,7 +36,9 @@ def _fuse(parser: ArgumentParser) -> None:
     add("--method", choices=_options.METHODS, default="adaptive", help="adaptive is ours, and the default")
     add("--detail", type=float, help="0 is STRUCT, 0.5 the default, 1 keeps the most of PRC")
     add("--mask", type=Path, help="an image, or a folder of them: white pins the result to STRUCT")
-    add("--faces", choices=_options.FACES, default="auto", help="neither choice corrects faces")
+    add("--faces", choices=_options.FACES, default="auto", help="default: fgresq for paper, else off")
+    add("--face-restorer", type=Path, metavar="FILE", help="a GFPGAN checkpoint, to restore the faces of PRC first")
+    add("--face-tile", type=_positive, metavar="PIXELS", help="also search tiles, such as 512, for small faces")
     add("--gate", type=Path, metavar="FILE", help="weights from `torchfuse train gate`")
     add("--backend", choices=_options.BACKENDS, default="auto", help="default: Triton on CUDA, else torch")
     add("--overwrite", action="store_true", help="replace outputs that exist")

@@ -40,9 +40,7 @@ def run(struct: Tensor, prc: Tensor, weights: Tensor, detail: float, low: float,
     change = gains["base"] * pyramid[LEVELS]
     for level, band in ((2, "coarse"), (1, "middle"), (0, "fine")):
         change = enlarge(change, 2)
-        change.addcmul_(
-            enlarge(pyramid[level + 1], 2).sub_(pyramid[level]), enlarge(gains[band], CELL >> level), value=-1
-        )
+        change.addcmul_(_negated_band(pyramid, level), enlarge(gains[band], CELL >> level), value=-1)
     # "fine" has just scaled all of the top level, so "finest" adds only what it differs by.
     change.addcmul_(finest, enlarge(gains["finest"] - gains["fine"], CELL))
     if struct.shape[1] == 1:
@@ -53,9 +51,22 @@ def run(struct: Tensor, prc: Tensor, weights: Tensor, detail: float, low: float,
     change.addcmul_(gain, pyramid[0], value=-1)
     del pyramid, finest  # so that the result reuses their memory
     gain, change = gain[:, :, :height, :width], change[:, :, :height, :width]
-    mean = shrink(_whole_cells(prc), CELL) - shrink(_whole_cells(struct), CELL)
+    mean = _cell_means(struct, prc)
     fused = enlarge(luma(mean) - mean, CELL)[:, :, :height, :width]
     return fused.add_(prc).sub_(struct).mul_(gain).add_(change).add_(struct)
+
+
+def _negated_band(pyramid: list[Tensor], level: int) -> Tensor:
+    return enlarge(pyramid[level + 1], 2).sub_(pyramid[level])  # this way round it needs one tensor, not two
+
+
+def recolour(struct: Tensor, prc: Tensor) -> Tensor:
+    """prc with the colour and brightness that struct has over a few cells."""
+    return prc - enlarge(blur(_cell_means(struct, prc)), CELL)[:, :, : prc.shape[2], : prc.shape[3]]
+
+
+def _cell_means(struct: Tensor, prc: Tensor) -> Tensor:
+    return shrink(_whole_cells(prc), CELL) - shrink(_whole_cells(struct), CELL)
 
 
 def gain_maps(

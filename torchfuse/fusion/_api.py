@@ -1,7 +1,8 @@
 """The public calls: check the arguments, choose a backend, run."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from numbers import Real
 from typing import Any
@@ -12,7 +13,8 @@ from torch import Tensor
 from torchfuse import _contract
 from torchfuse._options import BACKENDS, DEFAULT_DETAIL, FACES, METHODS
 from torchfuse._pixels import colours
-from torchfuse.fusion import _adaptive, _gate, _paper, _reference
+from torchfuse.faces import FaceCorrection, FaceDecisions
+from torchfuse.fusion import _adaptive, _faces, _gate, _paper, _reference
 from torchfuse.fusion._reference import Job
 
 HAS_TRITON = find_spec("triton") is not None
@@ -27,7 +29,7 @@ def fuse(
     method: str = "adaptive",
     detail: float | None = None,
     mask: Tensor | None = None,
-    faces: str = "auto",
+    faces: str | FaceCorrection = "auto",
     value_range: tuple[float, float] | None = None,
     backend: str = "auto",
     gate: GatePath | None = None,
@@ -43,7 +45,9 @@ def fuse(
             ``batch_prc``.
         mask: Bools or weights in 0..1 that pin regions to ``batch_struct``: ``(H, W)``, ``(N, H, W)`` or
             ``(N, 1, H, W)``.
-        faces: ``"auto"`` or ``"off"``. Neither corrects faces.
+        faces: ``"fgresq"`` gives each face to the source that FGResQ scores best, ``"struct"`` pins faces to
+            ``batch_struct``, and ``"off"`` does neither. ``"auto"`` is ``"fgresq"`` for ``method="paper"`` and
+            ``"off"`` otherwise. Or a :class:`FaceCorrection`.
         value_range: ``(low, high)`` of float inputs. Without it they must lie in about 0..1.
         backend: ``"triton"``, ``"torch"``, or ``"auto"`` for Triton on CUDA and torch elsewhere.
         gate: Adaptive only. A file from ``torchfuse train gate``, in place of the shipped weights.
@@ -58,7 +62,10 @@ def fuse(
         torch.Size([4, 3, 64, 64])
     """
     job = _prepare(batch_struct, batch_prc, method, detail, mask, faces, value_range, backend, gate)
-    result = _run(job, backend)
+    if (correction := _faces.resolve(faces, method)) is None:
+        result = _run(job, backend)
+    else:
+        result = _faces.fuse(job, correction, partial(_run, backend=backend)).result
     return result if batch_struct.dim() == 4 else result.squeeze(0)
 
 
@@ -76,6 +83,8 @@ class Explanation:
     """Paper: the colours of prc after stage 1, in the inputs' value range."""
     mask: Tensor | None = None
     """The caller's mask, with one channel."""
+    faces: FaceDecisions | None = None
+    """With a face stage: its boxes, scores, winners and masks."""
 
 
 def explain(
@@ -85,7 +94,7 @@ def explain(
     method: str = "adaptive",
     detail: float | None = None,
     mask: Tensor | None = None,
-    faces: str = "auto",
+    faces: str | FaceCorrection = "auto",
     value_range: tuple[float, float] | None = None,
     backend: str = "auto",
     gate: GatePath | None = None,
@@ -103,14 +112,19 @@ def explain(
     def shaped(maps: Tensor) -> Tensor:
         return maps if batch_struct.dim() == 4 else maps.squeeze(0)
 
-    result = shaped(_run(job, backend))
-    pinned = None if job.mask is None else shaped(job.mask.to(struct.dtype).clamp(0, 1))
+    if (correction := _faces.resolve(faces, method)) is None:
+        found = Explanation(shaped(_run(job, backend)))
+    else:
+        result, prc, decisions = _faces.fuse(job, correction, partial(_run, backend=backend))
+        found = Explanation(shaped(result), faces=FaceDecisions(*map(shaped, decisions)))
+    if job.mask is not None:
+        found = replace(found, mask=shaped(job.mask.to(struct.dtype).clamp(0, 1)))
     if job.weights is not None:
         gains = _adaptive.gain_maps(struct, prc, job.weights, job.detail, job.low, job.high)
-        return Explanation(result, gains={band: shaped(gain) for band, gain in gains.items()}, mask=pinned)
+        return replace(found, gains={band: shaped(gain) for band, gain in gains.items()})
     stages = _paper.run(struct, prc, job.low, job.high, match=method == "paper")
     corrected = shaped(stages.corrected) if method == "paper" else None
-    return Explanation(result, edge_mask=shaped(stages.edge_mask), corrected=corrected, mask=pinned)
+    return replace(found, edge_mask=shaped(stages.edge_mask), corrected=corrected)
 
 
 class Fuse(torch.nn.Module):
@@ -127,16 +141,17 @@ class Fuse(torch.nn.Module):
         *,
         method: str = "adaptive",
         detail: float | None = None,
-        faces: str = "auto",
+        faces: str | FaceCorrection = "auto",
         value_range: tuple[float, float] | None = None,
         backend: str = "auto",
         gate: GatePath | None = None,
     ) -> None:
         super().__init__()
         _check_options(method, detail, faces, backend, gate)
+        _faces.resolve(faces, method)  # missing weights fail now, not at the first batch
         if gate is not None:
             gate = os.path.abspath(gate)  # noqa: PTH100
-            _gate.on_device(gate, torch.device("cpu"))  # a bad file fails now, not at the first batch
+            _gate.on_device(gate, torch.device("cpu"))
         self.options: dict[str, Any] = {
             "method": method,
             "detail": None if detail is None else float(detail),
@@ -153,9 +168,12 @@ class Fuse(torch.nn.Module):
         return ", ".join(f"{name}={value!r}" for name, value in self.options.items() if value is not None)
 
 
-def _check_options(method: str, detail: float | None, faces: str, backend: str, gate: GatePath | None) -> None:
+def _check_options(
+    method: str, detail: float | None, faces: str | FaceCorrection, backend: str, gate: GatePath | None
+) -> None:
     _contract.check_choice("method", method, METHODS)
-    _contract.check_choice("faces", faces, FACES)
+    if not isinstance(faces, FaceCorrection):
+        _contract.check_choice("faces", faces, FACES)
     _contract.check_choice("backend", backend, BACKENDS)
     if method != "adaptive" and (detail is not None or gate is not None):
         option = "detail" if detail is not None else "gate"
@@ -170,7 +188,7 @@ def _prepare(
     method: str,
     detail: float | None,
     mask: Tensor | None,
-    faces: str,
+    faces: str | FaceCorrection,
     value_range: tuple[float, float] | None,
     backend: str,
     gate: GatePath | None,

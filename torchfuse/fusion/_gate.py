@@ -9,6 +9,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from torchfuse._pixels import matmul_dtype
+
 FORMAT, VERSION = "torchfuse.gate", "1"
 SHIPPED = Path(__file__).parent.parent / "assets" / "gate.safetensors"
 
@@ -35,8 +37,7 @@ def unpack(weights: Tensor) -> dict[str, Tensor]:
 
 def logits(features: Tensor, weights: Tensor, push: float) -> Tensor:
     """(N, FEATURES, H, W) to (N, OUTPUTS, H, W). No output falls as ``push`` rises."""
-    # Autocast and TF32 both leave float64 alone.
-    dtype = torch.float64 if _rounds_matmul(features.device.type) else features.dtype
+    dtype = matmul_dtype(features)
     w = unpack(weights.to(dtype))
     for part in ("weight", "bias"):  # the last layer's inputs are never negative, so raising it raises its outputs
         w[f"last.{part}"] = w[f"last.{part}"] + push * w[f"{'more' if push > 0 else 'less'}.{part}"].abs()
@@ -47,16 +48,6 @@ def logits(features: Tensor, weights: Tensor, push: float) -> Tensor:
 
     x = layer("last", layer("second", layer("first", x).relu_()).relu_())
     return x.to(features.dtype).unflatten(2, features.shape[2:])
-
-
-def _rounds_matmul(device: str) -> bool:
-    return device in ("cpu", "cuda") and (torch.is_autocast_enabled(device) or _reduced_precision(device))
-
-
-@torch.compiler.assume_constant_result
-def _reduced_precision(device: str) -> bool:
-    backend = torch.backends.cuda if device == "cuda" else torch.backends.mkldnn
-    return backend.matmul.fp32_precision not in ("ieee", "none")
 
 
 def serialise(weights: Tensor, notes: dict[str, str]) -> bytes:

@@ -1,5 +1,6 @@
 """Stages 1 and 2 of Kim and Nah: match lightness, then keep struct along its edges."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -25,23 +26,24 @@ class Stages(NamedTuple):
 
 def run(struct: Tensor, prc: Tensor, low: float, high: float, *, match: bool) -> Stages:
     """Both stages on grey or RGB floats in low..high, or stage 2 alone without ``match``."""
-
-    def unit(images: Tensor) -> Tensor:
-        return images if (low, high) == (0, 1) else (images - low) / (high - low)
-
-    unit_struct = unit(struct)
-    if match:
-        prc = match_lightness(unit_struct, unit(prc))
-        prc = prc if (low, high) == (0, 1) else prc * (high - low) + low
-    mask = edge_mask(unit_struct)
+    prc = match_lightness(struct, prc, low, high) if match else prc
+    mask = edge_mask(_unit(struct, low, high))
     return Stages(torch.lerp(prc, struct, mask), prc, mask)
 
 
-def match_lightness(struct: Tensor, prc: Tensor) -> Tensor:
+def _unit(images: Tensor, low: float, high: float) -> Tensor:
+    return images if (low, high) == (0, 1) else (images - low) / (high - low)
+
+
+def match_lightness(struct: Tensor, prc: Tensor, low: float, high: float) -> Tensor:
     """Stage 1: give prc's L the mean and standard deviation of struct's."""
-    wanted_mean, wanted_variance = _mean_and_variance([_lab(strip)[:, :1] for strip in _strips(struct)])
-    labs = [_lab(strip) for strip in _strips(prc)]
-    mean, variance = _mean_and_variance([lab[:, :1] for lab in labs])
+
+    def labs(images: Tensor) -> Iterator[Tensor]:
+        return (_lab(_unit(strip, low, high)) for strip in _strips(images))
+
+    wanted_mean, wanted_variance = _mean_and_variance([lab[:, :1] for lab in labs(struct)])
+    prc_labs = list(labs(prc))
+    mean, variance = _mean_and_variance([lab[:, :1] for lab in prc_labs])
     contrast = torch.where(
         variance > FLAT_LIGHTNESS**2, _root(wanted_variance / variance.clamp(min=FLAT_LIGHTNESS**2)), 1.0
     )
@@ -50,9 +52,10 @@ def match_lightness(struct: Tensor, prc: Tensor) -> Tensor:
         lab = torch.cat([clip((lab[:, :1] - mean) * contrast + wanted_mean, 0, 100), lab[:, 1:]], 1)
         with LeanOps():
             rgb = lab_to_rgb(lab)
-        return luma(rgb) if prc.shape[1] == 1 else rgb
+        rgb = luma(rgb) if prc.shape[1] == 1 else rgb
+        return rgb if (low, high) == (0, 1) else rgb * (high - low) + low
 
-    return torch.cat([matched(lab) for lab in labs], 2)
+    return torch.cat([matched(lab) for lab in prc_labs], 2)
 
 
 def edge_mask(struct: Tensor) -> Tensor:

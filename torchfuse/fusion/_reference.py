@@ -58,14 +58,18 @@ def _fuse_colours(job: Job) -> Tensor:
     return finish(fused, struct, prc, job)
 
 
-def finish(fused: Tensor, struct: Tensor, prc: Tensor, job: Job) -> Tensor:
-    """Clamp to the value range widened to include both inputs, pin to struct under the mask, and round."""
+def limit(fused: Tensor, struct: Tensor, prc: Tensor, job: Job) -> Tensor:
+    """Clamp to the value range, widened at each pixel to include both inputs. May reuse ``fused``."""
     if job.in_range:
-        fused = clip_(fused, job.low, job.high)
-    else:
-        # threshold passes a gradient to an input only where it is strictly outside the range.
-        lowest = -F.threshold(-torch.minimum(struct, prc), -job.low, -job.low)
-        fused = clip_(fused, lowest, F.threshold(torch.maximum(struct, prc), job.high, job.high))
+        return clip_(fused, job.low, job.high)
+    # threshold passes a gradient to an input only where it is strictly outside the range.
+    lowest = -F.threshold(-torch.minimum(struct, prc), -job.low, -job.low)
+    return clip_(fused, lowest, F.threshold(torch.maximum(struct, prc), job.high, job.high))
+
+
+def finish(fused: Tensor, struct: Tensor, prc: Tensor, job: Job) -> Tensor:
+    """Clamp, pin to struct under the mask, and round. May reuse ``fused``."""
+    fused = limit(fused, struct, prc, job)
     if job.mask is not None:
         fused = torch.lerp(fused, struct, clip(job.mask.to(fused.dtype), 0, 1))
     return fused if job.struct.is_floating_point() else fused.round_()

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from torch import Tensor
 
 from torchfuse._contract import FULL_SCALE
 from torchfuse._pixels import luma
-from torchfuse.fusion import Fuse
+from torchfuse.faces import GFPGAN, FaceCorrection, detect_faces
+from torchfuse.fusion import Fuse, _faces
 from torchfuse.media import files, images, pairing
 
 WORKERS = min((os.cpu_count() or 1) + 1, 8)  # each holds one pair in memory
@@ -59,6 +61,19 @@ def plan(struct: Path, prc: Path, output: Path, mask: Path | None = None, overwr
     inputs = (path for item in items for path in item[:3] if path is not None)
     files.check_outputs((item.output for item in items), inputs, overwrite)
     return Plan(items, problems)
+
+
+def face_stage(faces: str, method: str, restorer: Path | None, tile: int | None) -> FaceCorrection | str:
+    """The ``faces`` option for files, where every face gets a slot. As in the paper, a restorer replaces "auto"."""
+    if restorer is not None and faces == "struct":
+        raise ValueError("--faces struct would discard what --face-restorer makes. Leave one out.")
+    named = _faces.resolve("off" if restorer is not None and faces == "auto" else faces, method)
+    if named is None and restorer is None:
+        if tile is not None:
+            raise ValueError("--face-tile needs a face stage. Add --faces struct, --faces fgresq or --face-restorer.")
+        return "off"
+    detector = partial(detect_faces, slots=None, tile=tile, value_range=(0, 1))
+    return FaceCorrection(detector, named.scorer if named else None, GFPGAN(restorer) if restorer else None)
 
 
 def run(items: Sequence[Item], fuse: Fuse, device: torch.device) -> Generator[str | None]:

@@ -7,46 +7,59 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torchfuse._extras import require
 from torchfuse._options import DEFAULT_DETAIL
 from torchfuse._pixels import clip, luma
 from torchfuse.fusion import _adaptive, _gate
-from torchfuse.fusion._pyramid import blur, shrink
 from torchfuse.training import augment, degrade
 from torchfuse.training.scenes import Scene
 
 BATCH = 8
 LEARNING_RATE, TUNING_RATE = 0.02, 0.003
 # What one dB of PSNR is worth in LPIPS at the default detail, and how many times more at detail 0.
-PSNR_WEIGHT, PSNR_WEIGHT_SPAN = 0.02, 10.0
+PSNR_WEIGHT, PSNR_WEIGHT_SPAN = 0.043, 10.0
 # The same for lacking the truth's texture, which counts more towards detail 1. LPIPS alone settles for soft.
-TEXTURE_WEIGHT, TEXTURE_WEIGHT_SPAN = 0.015, 4.0
+TEXTURE_WEIGHT, TEXTURE_WEIGHT_SPAN = 1.2, 2.0
 # The price of a result that changes when the picture moves against the cell grid, in LPIPS a dB.
-SHIMMER_WEIGHT = 0.04
+SHIMMER_WEIGHT = 0.05
 
-Metric = Callable[[Tensor, Tensor], Tensor]
+Perception = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-def load_lpips(device: torch.device) -> Metric:
-    """LPIPS v0.1 on AlexNet, for images in 0..1."""
-    lpips = require("lpips", "Training a gate")
+def load_perception(device: torch.device) -> Perception:
+    """LPIPS v0.1 on AlexNet for images in 0..1, and from the same features a distance in texture.
+
+    That distance compares how much of each feature a crop has, wherever it lies.
+    """
+    package = require("lpips", "Training a gate")
     try:
         with warnings.catch_warnings(action="ignore"):  # it calls torchvision in a deprecated way
-            network = lpips.LPIPS(net="alex", verbose=False)
+            network = package.LPIPS(net="alex", verbose=False)
     except OSError as error:
         raise OSError(
             f"Training needs torchvision's AlexNet, which could not be downloaded ({error}). Copy "
             f"alexnet-owt-7be5be79.pth into {torch.hub.get_dir()}/checkpoints."
         ) from error
     network.requires_grad_(False).to(device, memory_format=torch.channels_last)
-    return lambda x, y: network(x, y, normalize=True).flatten()
+
+    def distances(images: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+        features = (network.net(network.scaling_layer(2 * x - 1)) for x in (images, truth))
+        lpips, texture = [], []
+        for a, b, weigh in zip(*features, network.lins, strict=True):
+            lpips.append(weigh((F.normalize(a) - F.normalize(b)).square()).mean((1, 2, 3)))
+            a, b = a.mean((2, 3)), b.mean((2, 3))
+            texture.append((a - b).abs().sum(1) / b.sum(1))
+        return torch.stack(lpips).sum(0), torch.stack(texture).mean(0)
+
+    return distances
 
 
 def fit(
     scenes: Sequence[Scene],
-    lpips: Metric,
+    perceive: Perception,
     device: torch.device,
     *,
     steps: int,
@@ -54,7 +67,7 @@ def fit(
     start: Tensor | None = None,
     on_step: Callable[[], object] = lambda: None,
 ) -> Tensor:
-    """Minimise LPIPS less a multiple of PSNR, from ``start`` or from random weights."""
+    """Trade perception against PSNR, from ``start`` or from random weights."""
     rng = random.Random(seed)
     weights = (_random_weights(rng) if start is None else start).to(device, copy=True).requires_grad_()
     rate = LEARNING_RATE if start is None else TUNING_RATE
@@ -67,11 +80,11 @@ def fit(
         triples, errors = zip(*islice(crops, BATCH), strict=True)
         struct, prc, truth = torch.stack(triples, 1).to(device)
         detail = DEFAULT_DETAIL if step % 3 else rng.uniform(*((0.2, 0.35) if step % 2 else (0.7, 1)))
-        loss = _loss(struct, prc, truth, truth.new_tensor(errors), weights, detail, lpips, rng).mean()
+        loss = _loss(struct, prc, truth, truth.new_tensor(errors), weights, detail, perceive, rng).mean()
         optimiser.zero_grad()
         loss.backward()
-        if torch.nn.utils.clip_grad_norm_([weights], 0.2).isfinite():  # LPIPS has no gradient at a zero feature
-            optimiser.step()
+        torch.nn.utils.clip_grad_norm_([weights], 0.2, error_if_nonfinite=True)
+        optimiser.step()
         schedule.step()
         on_step()
     return weights.detach().cpu()
@@ -84,7 +97,7 @@ def _loss(
     errors: Tensor,
     weights: Tensor,
     detail: float,
-    lpips: Metric,
+    perceive: Perception,
     rng: random.Random,
 ) -> Tensor:
     def fuse(top: int, left: int) -> Tensor:
@@ -96,18 +109,13 @@ def _loss(
 
     top, left = rng.randrange(_adaptive.CELL), rng.randrange(_adaptive.CELL)
     fused, push = fuse(0, 0), _adaptive.knob(detail)[1]
+    lpips, texture = perceive(fused, truth)
     return (
-        lpips(fused, truth)
+        lpips
         + PSNR_WEIGHT * PSNR_WEIGHT_SPAN**-push * decibels(fused, truth)
-        + TEXTURE_WEIGHT * TEXTURE_WEIGHT_SPAN**push * (_texture(fused) - _texture(truth)).abs().mean((1, 2, 3))
+        + TEXTURE_WEIGHT * TEXTURE_WEIGHT_SPAN**push * texture
         + SHIMMER_WEIGHT * decibels(fused[:, :, top:, left:], fuse(top, left))
     )
-
-
-def _texture(images: Tensor) -> Tensor:
-    """The log energy of the finest luma band, in 8x8 cells and their surroundings."""
-    grey = luma(images)
-    return (blur(shrink((grey - blur(grey)).square(), _adaptive.CELL)) + _adaptive.NOISE_FLOOR).log()
 
 
 def _random_weights(rng: random.Random) -> Tensor:

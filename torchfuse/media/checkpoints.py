@@ -1,0 +1,24 @@
+"""Read other people's checkpoints without running code from them."""
+
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+
+def read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileNotFoundError(f"The checkpoint {path} does not exist.")
+    try:
+        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+    except (SafetensorError, UnpicklingError, RuntimeError, EOFError, IndexError, KeyError) as error:
+        raise ValueError(
+            f"{path} is damaged, or holds more than tensors and could run code. Download it again, or save its "
+            "tensors as .safetensors."
+        ) from error
+    if not isinstance(state, dict):
+        raise ValueError(f"{path} holds a {type(state).__name__}, not a model's weights.")
+    return state
