@@ -10,8 +10,8 @@ import torchfuse
 from benchmarks import baselines, common
 from torchfuse._extras import require
 
-DETAILS = (0.0, 0.05, 0.1, 0.175, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 1.0)
-BLENDS = (0.2, 0.35, 0.5, 0.65, 0.8)
+DETAILS = (0.0, 0.05, 0.1, 0.25, 0.375, 0.5, 0.75, 0.875, 1.0)
+BLENDS = (0.25, 0.5, 0.65, 0.8)
 
 
 def fused(pair, **options):
@@ -24,6 +24,14 @@ def on_floats(function):
 
 def blend(share):
     return on_floats(lambda struct, prc: struct.lerp(prc, share))
+
+
+def shimmer(pair):
+    """In 8-bit levels, the RMS change under a pan of one pixel, and the RMS that the method adds to struct."""
+    struct, prc = pair.struct / 255, pair.prc / 255
+    still, panned = torchfuse.fuse(struct, prc), torchfuse.fuse(struct[..., 1:], prc[..., 1:])
+    changes = (still[..., 1:] - panned)[..., 32:-32], still - struct
+    return [round(change.square().mean().sqrt().item() * 255, 2) for change in changes]
 
 
 def main():
@@ -53,6 +61,7 @@ def main():
         return round((ours - theirs).item(), 2)
 
     results["psnr_over_authors"] = {f"{pair.model}/{pair.scene}": lead(pair) for pair in pairs}
+    results["shimmer_and_added"] = {f"{pair.model}/{pair.scene}": shimmer(pair) for pair in pairs}
     curve = partial(common.mean_scores, pairs, metrics=[score.psnr, score.lpips])
     results["detail"] = {detail: curve(partial(fused, detail=detail)) for detail in DETAILS}
     results["blend"] = {share: curve(blend(share)) for share in BLENDS}

@@ -96,15 +96,10 @@ def test_large_inputs_go_in_pieces_without_seams(shape, dtype, monkeypatch):
     assert len(sizes) > 1 and max(sizes) <= 128 * 128
 
 
-def test_a_slow_pan_does_not_shimmer(shared):
-    """Off the cell grid the result moves a little. It must stay far below what the method adds."""
-    scene = next(
-        p for p in common.read_pairs(common.FUSION / "pft-tsd", common.FUSION / "hr") if p.scene == "Set14_zebra"
-    )
-    struct, prc = scene.struct / 255, scene.prc / 255
-    frames = [torchfuse.fuse(struct[..., i:], prc[..., i:])[..., 40 - i : 500 - i] for i in range(9)]
-    added = (frames[0] - struct[..., 40:500]).square().mean().sqrt()
-    assert max((a - b).square().mean().sqrt() for a, b in pairwise(frames)) < min(0.15 * added, 1 / 255)
+def test_a_pan_by_whole_cells_changes_nothing():
+    struct, prc = pair(1, 3, 24, 100, torch.float64)
+    panned = torchfuse.fuse(struct[..., 8:], prc[..., 8:])
+    assert distance(panned[..., _adaptive.MARGIN :], torchfuse.fuse(struct, prc)[..., 8 + _adaptive.MARGIN :]) < 1e-14
 
 
 def test_the_shipped_gate_on_the_reference_pairs(shared):

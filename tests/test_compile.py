@@ -9,7 +9,6 @@ import torch
 import torchfuse
 from tests.contract import Subject, check, subjects
 from tests.support import KERNEL_DEVICE, distance, gradients, pair
-from torchfuse.fusion import _gate
 
 
 @pytest.fixture(autouse=True)
@@ -50,14 +49,11 @@ def test_new_sizes_and_details_compile_a_bounded_number_of_times():
     assert len(graphs) <= 2
 
 
-def test_modules_keep_their_own_gates_in_one_graph(tmp_path):
-    (tmp_path / "other.safetensors").write_bytes(_gate.serialise(torch.zeros(sum(_gate.SIZES)), {}))
-    modules = torchfuse.Fuse(), torchfuse.Fuse(gate=tmp_path / "other.safetensors")
+def test_modules_keep_their_own_gates_in_one_graph(open_gate):
+    modules, path = (torchfuse.Fuse(), torchfuse.Fuse(gate=open_gate)), str(open_gate)
 
     def both(s, p):
-        return torch.stack(
-            [modules[0](s, p), modules[1](s, p), torchfuse.fuse(s, p, gate=tmp_path / "other.safetensors")]
-        )
+        return torch.stack([modules[0](s, p), modules[1](s, p), torchfuse.fuse(s, p, gate=path)])
 
     struct, prc = pair()
     expected = both(struct, prc)

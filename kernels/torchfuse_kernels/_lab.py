@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
-from torchfuse_kernels._pixels import clip, log2, mix
+from torchfuse_kernels._pixels import clip, log2
 
 Row = tuple[float, float, float]
 
@@ -49,12 +49,22 @@ def _expand(f):
 
 
 @triton.jit
+def _transform(values, M: tl.constexpr, TO_RGB: tl.constexpr):
+    rows = ()
+    for i in tl.static_range(3):
+        total = 0.0
+        for j in tl.static_range(3):
+            total += values[j] * (M.to_rgb[i][j] if TO_RGB else M.to_xyz[i][j])
+        rows = rows + (total,)
+    return rows
+
+
+@triton.jit
 def from_colours(colours, low, scale, M: tl.constexpr):
     linear = [_decode((v - low) * scale) for v in colours]
     if len(colours) == 1:
         linear = (linear[0], linear[0], linear[0])
-    x, y, z = mix(linear, M.to_xyz[0]), mix(linear, M.to_xyz[1]), mix(linear, M.to_xyz[2])
-    return _compress(x), _compress(y), _compress(z)
+    return [_compress(t) for t in _transform(linear, M, False)]
 
 
 @triton.jit
@@ -67,4 +77,4 @@ def to_rgb(lab, new_lightness, M: tl.constexpr):
     """RGB in 0..1 with the a and b of ``lab``."""
     fy = (new_lightness + 16) * (1 / 116)
     xyz = (_expand(lab[0] - lab[1] + fy), _expand(fy), _expand(tl.maximum(lab[2] - lab[1] + fy, 0.0)))
-    return _encode(mix(xyz, M.to_rgb[0])), _encode(mix(xyz, M.to_rgb[1])), _encode(mix(xyz, M.to_rgb[2]))
+    return [_encode(v) for v in _transform(xyz, M, True)]

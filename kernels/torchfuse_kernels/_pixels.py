@@ -77,15 +77,10 @@ def subtract(first, second):
 
 
 @triton.jit
-def mix(rgb, WEIGHTS: tl.constexpr):
-    return rgb[0] * WEIGHTS[0] + rgb[1] * WEIGHTS[1] + rgb[2] * WEIGHTS[2]
-
-
-@triton.jit
 def luma(colours, K: tl.constexpr):
     grey = colours[0]
     if len(colours) > 1:
-        grey = mix(colours, K.luma)
+        grey = colours[0] * K.luma[0] + colours[1] * K.luma[1] + colours[2] * K.luma[2]
     return grey
 
 

@@ -17,6 +17,9 @@ from torchfuse_kernels import _pixels as px
 from torchfuse_kernels import _planes as pl
 
 BLOCK = 128  # columns, and threads, to a program
+# Neighbouring threads must get neighbouring columns. For gathers, Triton 3.6 lays threads along a tile's
+# first axis, and later versions along its last.
+ROW_AXIS = tl.constexpr(int(triton.__version__.startswith("3.6.")))
 # Channels of the gains. The band of level l is FINE + l.
 FINEST, FINE, BASE, CHROMA = tl.constexpr(0), tl.constexpr(1), tl.constexpr(4), tl.constexpr(5)
 
@@ -140,7 +143,8 @@ def place_tile(down, across, LEVEL: tl.constexpr, BLOCK: tl.constexpr):
     """A tile half a cell high, so that all its rows lie between the same two rows of gains."""
     SIDE: tl.constexpr = 8 >> LEVEL
     n, top, left = px.place(down * SIDE, across * SIDE, SIDE // 2, BLOCK)
-    return n, top, top + tl.arange(0, SIDE // 2)[:, None], left + tl.arange(0, BLOCK)[None, :]
+    y, x = top + tl.arange(0, SIDE // 2), left + tl.arange(0, BLOCK)
+    return n, top, tl.expand_dims(y, 1 - ROW_AXIS), tl.expand_dims(x, ROW_AXIS)
 
 
 def tiles(planes: Planes, level: int) -> tuple[int]:

@@ -17,7 +17,7 @@ from torchfuse_kernels import _gate as gate
 from torchfuse_kernels import _pixels as px
 from torchfuse_kernels import _planes as pl
 from torchfuse_kernels import adaptive
-from torchfuse_kernels.adaptive import BASE, BLOCK, CHROMA, FINE, FINEST, Constants, Planes
+from torchfuse_kernels.adaptive import BASE, BLOCK, CHROMA, FINE, FINEST, ROW_AXIS, Constants, Planes
 
 # Gradients gathered into cells: those of the gains other than BASE, whose place is idle, then of the mean chroma.
 GATHERED, MEAN_CHROMA = tl.constexpr(9), tl.constexpr(6)
@@ -32,7 +32,7 @@ def _write_corners(corners, channel, values, n, top, y, x, down, across, LEVEL: 
     target = pl.plane(corners, n, GATHERED, channel, 4 * down, 4 * across)
     towards_y, towards_x = pl.fraction(y, 2 * HALF), pl.fraction(x, 2 * HALF)
     for i in tl.static_range(2):
-        column = tl.sum(values * (1 - towards_y, towards_y)[i], 0, keep_dims=True)
+        column = tl.sum(values * (1 - towards_y, towards_y)[i], ROW_AXIS, keep_dims=True)
         for j in tl.static_range(2):
             total = pl.run_sums(column * (1 - towards_x, towards_x)[j], HALF)
             pl.write(target, top // HALF * 2 + i, x // HALF * 2 + j, total, x % HALF == 0)
@@ -208,7 +208,7 @@ def _to_inputs(
     # The last row and column also stand for the pixels that fill their cells.
     tall = tl.where(y == height - 1, down * 8 - y, 1)
     wide = tl.where(x == width - 1, across * 8 - x, 1)
-    d_s = tl.zeros((4, BLOCK), flow.dtype.element_ty)
+    d_s = tl.zeros((y + x).shape, flow.dtype.element_ty)
     d_d = d_s
     for i in range(tl.where((top < height) & (top + 4 >= height), down * 8 - height + 1, 1)):
         for j in range(
@@ -282,7 +282,7 @@ def gradients(
         _gather_corners[cells](corners, gathered, down, across, channels, gate.CELLS, num_warps=2)
         _undecide[cells](
             planes.energies, planes.means, weights, gathered, flows[2], d_groups, d_lumas, down, across,
-            low, high, ceiling, push, channels, k, gate.CELLS,
+            low, high, ceiling, push, channels, k, gate.CELLS, num_warps=8,
         )  # fmt: skip
         _ungroup[cells](d_groups, d_energies, down, across, gate.CELLS, num_warps=2)
         for level, highs in ((2, planes.high2), (1, planes.high1)):

@@ -20,7 +20,7 @@ from torchfuse.training.scenes import Scene
 BATCH = 8
 LEARNING_RATE, TUNING_RATE = 0.02, 0.003
 # What one dB of PSNR is worth in LPIPS at the default detail, and how many times more at detail 0.
-PSNR_WEIGHT, PSNR_WEIGHT_SPAN = 0.043, 10.0
+PSNR_WEIGHT, PSNR_WEIGHT_SPAN = 0.048, 10.0
 # The same for lacking the truth's texture, which counts more towards detail 1. LPIPS alone settles for soft.
 TEXTURE_WEIGHT, TEXTURE_WEIGHT_SPAN = 1.2, 2.0
 # The price of a result that changes when the picture moves against the cell grid, in LPIPS a dB.
