@@ -42,9 +42,10 @@ def _fresh_state():
 
 @pytest.fixture(scope="session", autouse=True)
 def _empty_cache(tmp_path_factory):
-    """Every run downloads the face detector for real, once for all its workers."""
+    """Unless TORCHFUSE_HOME is set, every run downloads the face detector for real, once for all its workers."""
     root = tmp_path_factory.getbasetemp()
-    os.environ["TORCHFUSE_HOME"] = str((root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "home")
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    os.environ.setdefault("TORCHFUSE_HOME", str(root / "home"))
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,16 @@
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
+import torchfuse
 from tests.contract import FUNCTIONS, check, subjects
-from tests.support import TOLERANCE, distance, from_unit, gradients, pair
+from tests.support import METHODS, TOLERANCE, distance, from_unit, gradients, pair
 
 each = pytest.mark.parametrize("subject", subjects())
 
@@ -147,3 +153,28 @@ def test_drawn_inputs(subject):
         check(subject, struct, prc, mask=noise[2, :, 0].float().to(subject.device) if masked else None)
 
     run()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("faces", ["off", "struct"])
+def test_off_the_cpu_the_torch_path_neither_reads_nor_uploads(method, faces):
+    """Both would make a GPU wait. Reading fails on the meta device, so this much needs no GPU."""
+    struct, prc = (x.requires_grad_() for x in pair(2, 4, 20, 30, device="meta"))
+    call = partial(torchfuse.fuse, struct, prc, method=method, faces=faces, mask=struct.detach()[:, 0])
+    call()
+    from_host = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
+            from_host.extend(func for x in tensors if x.is_cpu and x.dim())
+            return func(*args, **(kwargs or {}))
+
+    class WatchLiterals(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            from_host.extend([func] if func is torch.tensor else [])
+            return func(*args, **(kwargs or {}))
+
+    with WatchLiterals(), Watch():
+        call().sum().backward()
+    assert not from_host and prc.grad.shape == prc.shape

@@ -1,13 +1,14 @@
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 import torch
 
 import torchfuse
 from tests.contract import FUNCTIONS
-from tests.support import pair
+from tests.support import ROOT, pair
 from torchfuse import _extras
 from torchfuse.fusion import _api
 
@@ -68,10 +69,6 @@ def test_without_triton_the_kernels_are_refused_by_name(monkeypatch):
 
 @pytest.mark.parametrize("module", _extras.EXTRAS)
 def test_a_missing_extra_gives_its_install_line(module, monkeypatch):
-    import tomllib
-
-    from tests.support import ROOT
-
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ModuleNotFoundError, match=f"This needs {module}") as raised:
         _extras.require(module, "This")
@@ -84,6 +81,7 @@ def test_fusing_on_a_cpu_imports_no_extra_and_needs_no_triton():
     blocked = [*_extras.EXTRAS, "triton", "torchvision", "cv2"]
     program = f"""
 import sys
+import tomllib
 sys.modules.update(dict.fromkeys({blocked}))
 import torchfuse
 from torchfuse.cli._parser import build

@@ -13,6 +13,7 @@ import torchfuse
 from tests.contract import Subject, check
 from tests.support import KERNEL_DEVICE, METHODS, ROOT, distance, gradients, needs_triton, pair
 from torchfuse.fusion import _gate
+from torchfuse.media import images
 
 pytestmark = needs_triton
 RTX_SHARED_MEMORY = 99 * 1024
@@ -30,8 +31,6 @@ def test_several_programs(method, shape, dtype, open_gate):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_real_model_outputs(shared, method):
-    from torchfuse.media import images
-
     folder = shared / "data" / "fusion" / "pft-tsd"
     struct, prc = (images.read(folder / side / "Urban100_img092.png").pixels for side in ("struct", "prc"))
     struct, prc = (x[:, 300:324, 400:520].to(KERNEL_DEVICE) for x in (struct, prc))

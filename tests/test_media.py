@@ -96,6 +96,23 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("a", "old")]
 
 
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".jpg"])
+@pytest.mark.parametrize("short_by", [1, 100])
+def test_a_full_disk_is_an_error_and_leaves_nothing(tmp_path, suffix, short_by):
+    resource = pytest.importorskip("resource")
+    picture, path = images.Picture(torch.from_numpy(noise(3)).permute(2, 0, 1)), tmp_path / f"a{suffix}"
+    images.write(path, picture)
+    limits, size = resource.getrlimit(resource.RLIMIT_FSIZE), path.stat().st_size
+    path.unlink()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size - short_by, limits[1]))
+    try:
+        with pytest.raises(OSError):
+            images.write(path, picture)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
+
+
 def test_pairing_goes_by_name(tmp_path):
     struct = ["a.1.png", "sub/b.PNG", "lonely.png", "twin.png", "twin.jpg", "Thumbs.db", "._a.png", "\u00e9.png"]
     for folder, names in (("s", struct), ("p", ["a.1.webp", "sub/b.tif", "twin.png", "e\u0301.png"])):

@@ -1,6 +1,7 @@
 """Pixel maths that the methods share. Images are (N, C, H, W) floats."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -62,6 +63,11 @@ def _repeat(images: Tensor, dim: int, index: int, count: int) -> Tensor:
     shape = list(images.shape)
     shape[dim] = count
     return images.narrow(dim, index, 1).expand(shape)
+
+
+def without_autocast(tensor: Tensor) -> AbstractContextManager[object]:
+    device = tensor.device.type
+    return torch.autocast(device, enabled=False) if torch.amp.is_autocast_available(device) else nullcontext()
 
 
 def matmul_dtype(tensor: Tensor) -> torch.dtype:

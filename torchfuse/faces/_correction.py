@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from torchfuse._pixels import exact_bmm
+from torchfuse._pixels import exact_bmm, without_autocast
 from torchfuse.faces import _crops
 from torchfuse.faces._detect import Faces, detect_faces
 from torchfuse.faces._restore import Restorer
@@ -165,7 +165,7 @@ def _score(
         return quality, None
     chosen = torch.nonzero_static(peopled, size=image_count)[:, 0]
     prc = blend.detach().index_copy(0, chosen, corrected_prc(chosen))
-    with torch.no_grad(), torch.autocast(blend.device.type, enabled=False):
+    with torch.no_grad(), without_autocast(blend):
         for batch in torch.nonzero_static(real, size=face_count).split(SCORER_BATCH):
             n, slot = batch.unbind(1)
             crops = [_crops.resize_windows(x, n, windows[n, slot], CROP_SIDE, low, high) for x in (struct, prc, blend)]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchfuse import _contract
-from torchfuse._pixels import exact_bmm
+from torchfuse._pixels import exact_bmm, without_autocast
 from torchfuse.faces import _crops
 from torchfuse.faces._network import SIDE, Network
 from torchfuse.faces._replay import replay
@@ -121,7 +121,7 @@ def _detect(
     index = torch.arange(n * len(views), device=images.device)
     steps = torch.arange(SIDE, dtype=torch.float32, device=images.device) / SIDE
     found = []
-    with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+    with torch.no_grad(), without_autocast(images):
         for part in index.split(CPU_VIEWS if images.is_cpu else DEVICE_VIEWS):
             origin, side = views[part % len(views), :, None].split([2, 1], 1)
             # As MediaPipe samples: with no antialiasing and no half-pixel shift.

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfuse._pixels import luma
+from torchfuse._pixels import luma, without_autocast
 from torchfuse.faces._detect import Faces
 
 SIDE = 512
@@ -33,7 +33,7 @@ def restore(images: Tensor, faces: Faces, restorer: Restorer, low: float, high: 
     fits = [(n, fit) for n, fit in fits if 0 < abs(fit[0]) < math.inf]
     if not fits:
         return images
-    with torch.no_grad():
+    with torch.no_grad(), without_autocast(images):
         change, cover = torch.zeros_like(images), torch.zeros_like(images[:, :1])
         for first in range(0, len(fits), BATCH):
             batch = fits[first : first + BATCH]

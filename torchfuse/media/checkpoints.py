@@ -14,7 +14,7 @@ def read(path: Path) -> dict[str, Any]:
         raise FileNotFoundError(f"The checkpoint {path} does not exist.")
     try:
         state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-    except (SafetensorError, UnpicklingError, RuntimeError, EOFError, IndexError, KeyError) as error:
+    except (SafetensorError, UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
         raise ValueError(
             f"{path} is damaged, or holds more than tensors and could run code. Download it again, or save its "
             "tensors as .safetensors."

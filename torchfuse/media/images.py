@@ -34,6 +34,7 @@ _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
 # By EXIF orientation: whether to swap the axes, then which axes to flip.
 _UPRIGHT = {2: (0, [1]), 3: (0, [0, 1]), 4: (0, [0]), 5: (1, []), 6: (1, [1]), 7: (1, [0, 1]), 8: (1, [0])}
 _PNG_HEADER = 33  # bytes up to the end of IHDR
+_PNG_END = b"IEND\xaeB`\x82"
 _PNG_DEPTH = 24  # where IHDR gives the bits of a sample
 
 
@@ -136,9 +137,15 @@ def write(path: Path, picture: Picture) -> None:
         elif kind == "TIFF":
             scratch.write_bytes(_encode_tiff(array, picture.profile))
         else:
-            array = (array / 257).round().astype(np.uint8) if array.dtype == np.uint16 else array
-            image = Image.fromarray(array[:, :, 0] if array.shape[2] == 1 else array)
-            image.save(scratch, kind, icc_profile=picture.profile, **_SAVE_OPTIONS.get(kind, {}))
+            scratch.write_bytes(_encode_8_bit(array, picture.profile, kind))
+
+
+def _encode_8_bit(array: np.ndarray, profile: bytes | None, kind: str) -> bytes:
+    array = (array / 257).round().astype(np.uint8) if array.dtype == np.uint16 else array
+    image, encoded = Image.fromarray(array[:, :, 0] if array.shape[2] == 1 else array), io.BytesIO()
+    # Given a file, Pillow does not notice when the disk takes only part of a JPEG.
+    image.save(encoded, kind, icc_profile=profile, **_SAVE_OPTIONS.get(kind, {}))
+    return encoded.getvalue()
 
 
 def _encode_tiff(array: np.ndarray, profile: bytes | None) -> bytes | bytearray:
@@ -156,8 +163,14 @@ def _encode_tiff(array: np.ndarray, profile: bytes | None) -> bytes | bytearray:
 def _write_png(path: Path, array: np.ndarray, profile: bytes | None) -> None:
     # kornia-rs encodes ten times as fast as Pillow and keeps 16 bits, but knows no profiles.
     encode = kornia_rs.io.write_image_png_u16 if array.dtype == np.uint16 else kornia_rs.io.write_image_png_u8
-    encode(str(path), array, {1: "mono", 3: "rgb", 4: "rgba"}[array.shape[2]])
+    try:
+        encode(str(path), array, {1: "mono", 3: "rgb", 4: "rgba"}[array.shape[2]])
+    except Exception as error:  # all that it raises
+        raise OSError(f"{path.parent} cannot be written to: {error}") from error
+    data = path.read_bytes()
+    if not data.endswith(_PNG_END):  # it ignores a failure to write the last chunk
+        raise OSError(f"{path.parent} cannot be written to: the file was cut short. Free some space.")
     if profile:
-        data, chunk = path.read_bytes(), b"iCCP" + b"ICC profile\0\0" + zlib.compress(profile)
+        chunk = b"iCCP" + b"ICC profile\0\0" + zlib.compress(profile)
         framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
         path.write_bytes(data[:_PNG_HEADER] + framed + data[_PNG_HEADER:])
