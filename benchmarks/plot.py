@@ -10,9 +10,9 @@ from benchmarks import common
 POINTS = {  # label, and its offset in points
     "struct": ("struct", (-38, -3)),
     "prc": ("prc", (-8, -14)),
-    "authors": ("paper (the authors' output)", (-142, -9)),
+    "authors": ("paper", (-14, -14)),
     "edge": ("edge", (-12, -14)),
-    "wavelet": ("wavelet fix", (-10, -14)),
+    "wavelet": ("wavelet fix", (-22, 8)),
     "adain": ("AdaIN fix", (-10, 8)),
 }
 
@@ -41,11 +41,17 @@ def main():
     )
     for detail in ("0.1", "0.25", "0.5", "1.0"):
         row = quality["detail"][detail]
-        axes.annotate(f"detail {detail}", (row["psnr"], row["lpips"]), (6, -10), textcoords="offset points", color="C0")
+        axes.annotate(
+            f"detail {detail}",
+            (row["psnr"], row["lpips"]),
+            (-18, -15) if detail == "1.0" else (6, -10),
+            textcoords="offset points",
+            color="C0",
+        )
     for name, (label, offset) in POINTS.items():
         line(axes, [methods[name]], "D", color="black", markersize=5)
         axes.annotate(label, (methods[name]["psnr"], methods[name]["lpips"]), offset, textcoords="offset points")
-    axes.margins(0.12, 0.08)
+    axes.margins(0.16, 0.08)
     axes.grid(alpha=0.3)
     axes.legend(loc="upper left")
     figure.savefig(common.ROOT / "docs" / "tradeoff.png", dpi=110)

@@ -87,15 +87,17 @@ def test_the_adaptive_backward_equals_autograd(shape, dtype, tolerance, options,
 
 
 def test_a_clamped_gradient_goes_to_the_input_that_set_the_bound(open_gate):
-    struct = torch.full((1, 3, 8, 8), 1.125, dtype=torch.float64, device=KERNEL_DEVICE)
-    struct[:, 1], struct[:, 2] = 1.25, 1
-    prc = torch.full_like(struct, 1.125)
-    prc[:, 0] = 1.0625
-    prc[:, 2] = 0.5 * torch.rand(8, 8) + 0.5
-    prc[:, 1, 4:], struct[:, 0, :4] = 1.25, 1
-    fuse = partial(torchfuse.fuse, detail=1, gate=open_gate)
+    struct, prc = torch.rand(2, 1, 3, 8, 16, dtype=torch.float64, device=KERNEL_DEVICE)
+    # Noise in green pushes red past its bound: a tie, struct's, prc's, and the range's own. Blue mirrors it.
+    bounds = [(1.2, 1.2), (1.2, 1.199), (1.199, 1.2), (1, 1)]
+    for i, (s, p) in enumerate(bounds):
+        struct[0, 0, 2 * i : 2 * i + 2], prc[0, 0, 2 * i : 2 * i + 2] = s, p
+    struct[:, 2], prc[:, 2] = 1 - struct[:, 0], 1 - prc[:, 0]
+    fuse = partial(torchfuse.fuse, detail=1, gate=open_gate, value_range=(0, 1))
     found, expected = (gradients(partial(fuse, backend=b), struct, prc) for b in ("triton", "torch"))
-    assert (expected[0] == 1).any() and (expected[0][:, 1, 4:] == 1.25).any() and (expected[0][:, 0, 4:] == 1.125).any()
+    for i, bound in enumerate(map(max, bounds)):
+        red, _, blue = expected[0][0, :, 2 * i : 2 * i + 2]
+        assert (red == bound).any() and (blue == 1 - bound).any()
     assert max(distance(a, b) for a, b in zip(found, expected, strict=True)) < 1e-9
 
 

@@ -15,8 +15,9 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def colours(images: Tensor) -> Tensor:
-    """The channels other than alpha, planar and in at least float32."""
-    return images[:, :3].to(working_dtype(images.dtype), memory_format=torch.contiguous_format).contiguous()
+    """The channels other than alpha, with contiguous rows and in at least float32. May be a view."""
+    planes = images[:, :3].to(working_dtype(images.dtype), memory_format=torch.contiguous_format)
+    return planes if planes.stride(3) == 1 else planes.contiguous()
 
 
 def weighted_sum(planes: Sequence[Tensor], weights: Sequence[float]) -> Tensor:

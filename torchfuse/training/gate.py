@@ -25,6 +25,8 @@ PSNR_WEIGHT, PSNR_WEIGHT_SPAN = 0.048, 10.0
 TEXTURE_WEIGHT, TEXTURE_WEIGHT_SPAN = 1.2, 2.0
 # The price of a result that changes when the picture moves against the cell grid, in LPIPS a dB.
 SHIMMER_WEIGHT = 0.05
+# Of the trained range above the default detail, the share that is kept. Beyond it LPIPS gets worse again.
+UPPER_REACH = 0.65
 
 Perception = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -87,7 +89,7 @@ def fit(
         optimiser.step()
         schedule.step()
         on_step()
-    return weights.detach().cpu()
+    return _trim(weights.detach().cpu())
 
 
 def _loss(
@@ -116,6 +118,12 @@ def _loss(
         + TEXTURE_WEIGHT * TEXTURE_WEIGHT_SPAN**push * texture
         + SHIMMER_WEIGHT * decibels(fused[:, :, top:, left:], fuse(top, left))
     )
+
+
+def _trim(weights: Tensor) -> Tensor:
+    for part in ("weight", "bias"):
+        _gate.unpack(weights)[f"more.{part}"].mul_(UPPER_REACH)
+    return weights
 
 
 def _random_weights(rng: random.Random) -> Tensor:
