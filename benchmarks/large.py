@@ -3,6 +3,7 @@
 python -m benchmarks.large
 """
 
+import ctypes
 import re
 import time
 from pathlib import Path
@@ -27,6 +28,7 @@ def main():
         torch.cuda.reset_peak_memory_stats()
         before, peak = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated
     else:
+        ctypes.CDLL(None).malloc_trim(0)  # or memory that was freed earlier would be reused unseen
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before, peak = resident("VmRSS"), lambda: resident("VmHWM")
     start = time.perf_counter()
