@@ -20,10 +20,11 @@ def blur(planes: Tensor) -> Tensor:
 
 def shrink(planes: Tensor, factor: int) -> Tensor:
     """The mean of each square of factor x factor pixels, for a power of two that divides both sides."""
-    if factor == 2:
-        planes = planes[:, :, 0::2] + planes[:, :, 1::2]
-    else:
-        planes = planes.unflatten(2, (planes.shape[2] // factor, factor)).sum(3)
+    # Row by row: sum() adds the last columns in another order, so a tile would differ from the whole.
+    first, second, *others = planes.unflatten(2, (planes.shape[2] // factor, factor)).unbind(3)
+    planes = first + second
+    for row in others:
+        planes += row
     if factor == 8:  # shorter sums along a row do not vectorise
         planes = planes.unflatten(3, (planes.shape[3] // factor, factor)).sum(4)
     else:
