@@ -20,6 +20,11 @@ def colours(images: Tensor) -> Tensor:
     return planes if planes.stride(3) == 1 else planes.contiguous()
 
 
+def to_unit(images: Tensor, low: float, high: float) -> Tensor:
+    """From low..high to 0..1. May be the same tensor."""
+    return images if (low, high) == (0, 1) else (images - low) / (high - low)
+
+
 def weighted_sum(planes: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
     total = planes[0] * weights[0]
     for plane, weight in zip(planes[1:], weights[1:], strict=True):

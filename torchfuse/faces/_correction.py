@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from torchfuse._pixels import exact_bmm, without_autocast
+from torchfuse._pixels import exact_bmm, to_unit, without_autocast
 from torchfuse.faces import _crops
 from torchfuse.faces._detect import Faces, detect_faces
 from torchfuse.faces._restore import Restorer
@@ -78,7 +78,7 @@ def find(correction: FaceCorrection, images: Tensor, low: float, high: float) ->
         return detect_faces(images, value_range=(low, high))
     if callable(found):
         with torch.no_grad():
-            found = found(((images.float() - low) / (high - low)).clamp(0, 1).expand(-1, 3, -1, -1))
+            found = found(to_unit(images.float(), low, high).clamp(0, 1).expand(-1, 3, -1, -1))
     return _as_faces(found, images)
 
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfuse._pixels import luma, without_autocast
+from torchfuse._pixels import luma, to_unit, without_autocast
 from torchfuse.faces._detect import Faces
 
 SIDE = 512
@@ -80,7 +80,7 @@ def _warp(source: Tensor, scale: complex, shift: complex, height: int, width: in
 
 def _align(image: Tensor, scale: complex, shift: complex, low: float, high: float) -> Tensor:
     window, shift = _window(image, scale, shift)
-    unit = ((window.float() - low) / (high - low)).clamp(0, 1)
+    unit = to_unit(window.float(), low, high).clamp(0, 1)
     return (_warp(unit - BACKGROUND, scale, shift, SIDE, SIDE) + BACKGROUND).clamp(0, 1).expand(3, -1, -1)
 
 

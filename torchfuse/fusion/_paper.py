@@ -8,7 +8,7 @@ from kornia.color import lab_to_rgb, rgb_to_lab
 from kornia.filters import spatial_gradient
 from torch import Tensor
 
-from torchfuse._pixels import clip, extend, is_eager_cpu, luma
+from torchfuse._pixels import clip, extend, is_eager_cpu, luma, to_unit
 from torchfuse.fusion._kornia import LeanOps
 
 DILATION = 7
@@ -27,19 +27,15 @@ class Stages(NamedTuple):
 def run(struct: Tensor, prc: Tensor, low: float, high: float, *, match: bool) -> Stages:
     """Both stages on grey or RGB floats in low..high, or stage 2 alone without ``match``."""
     prc = match_lightness(struct, prc, low, high) if match else prc
-    mask = edge_mask(_unit(struct, low, high))
+    mask = edge_mask(to_unit(struct, low, high))
     return Stages(torch.lerp(prc, struct, mask), prc, mask)
-
-
-def _unit(images: Tensor, low: float, high: float) -> Tensor:
-    return images if (low, high) == (0, 1) else (images - low) / (high - low)
 
 
 def match_lightness(struct: Tensor, prc: Tensor, low: float, high: float) -> Tensor:
     """Stage 1: give prc's L the mean and standard deviation of struct's."""
 
     def labs(images: Tensor) -> Iterator[Tensor]:
-        return (_lab(_unit(strip, low, high)) for strip in _strips(images))
+        return (_lab(to_unit(strip, low, high)) for strip in _strips(images))
 
     wanted_mean, wanted_variance = _mean_and_variance([lab[:, :1] for lab in labs(struct)])
     prc_labs = list(labs(prc))
