@@ -14,7 +14,9 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from torchfuse._contract import ValueRange
 from torchfuse.fusion import _gate, _triton
+from torchfuse.upscaling import _pipeline, _planes
 from torchfuse_kernels import adaptive, adaptive_backward, paper
 
 
@@ -61,6 +63,13 @@ def main():
     for match in (True, False):
         paper.fuse(x, x, mask, 0.0, 1.0, match, _triton.PAPER)
     adaptive.fuse(x, x, mask, weights, *numbers, False, _triton.ADAPTIVE)
+    engine = _pipeline.engine(None, x.device, "torch", True)
+    planes, levels = torch.empty(x.shape), torch.zeros(2, dtype=torch.long)
+    engine.step(planes)
+    engine.clean(planes, engine.regularise(planes, levels, 1), levels)
+    engine.enlarge(_planes.allocate(x, (3 * 768, 3 * 1024)), x, planes, planes, levels, ValueRange(0.0, 1.0))
+    for count in (1, 4):
+        engine.search_database(torch.empty(1000, 24), count)
     x = x if x.is_floating_point() else x.half()  # integers have no gradient
     adaptive_backward.gradients(x, x, x, mask, weights, adaptive.allocate(x, True), *numbers, _triton.ADAPTIVE)
 

@@ -12,7 +12,7 @@ import torch
 
 import torchfuse
 from benchmarks import baselines, common
-from torchfuse.jobs.demo import PHOTO
+from torchfuse.jobs.samples import PHOTO
 from torchfuse.media import images
 from torchfuse.training import degrade
 
@@ -62,10 +62,10 @@ def contenders(struct, prc):
     return calls
 
 
-def measure(calls, device, rounds):
+def measure(calls, device, rounds, burst=None):
     """Contenders take turns, so that drift reaches all alike. Times include launching."""
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    burst = 20 if device == "cuda" else 3
+    burst = burst or (20 if device == "cuda" else 3)
     times = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():

@@ -65,3 +65,19 @@ def open_gate(tmp_path_factory):
     weights = torch.randn(sum(_gate.SIZES), generator=torch.Generator().manual_seed(0)) * 0.13
     path.write_bytes(_gate.serialise(weights, {}))
     return path
+
+
+@pytest.fixture
+def scenes(tmp_path, monkeypatch):
+    """Folders s and p in the working directory, and their pixels by name."""
+    from tests.support import KERNEL_DEVICE, pair
+    from torchfuse.media import images
+
+    monkeypatch.chdir(tmp_path)
+    found = {}
+    for seed, name in enumerate(["a", "b c", "deep/ünï"]):
+        struct, prc = (x[0] for x in pair(1, 3, 20 + seed, 30, torch.uint8, seed=seed))
+        images.write(tmp_path / "s" / f"{name}.png", images.Picture(struct))
+        images.write(tmp_path / "p" / f"{name}.webp", images.Picture(prc))
+        found[name] = struct.to(KERNEL_DEVICE), prc.to(KERNEL_DEVICE)
+    return found

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from torchfuse._contract import FULL_SCALE
-from torchfuse.jobs.demo import PHOTO
+from torchfuse.jobs.samples import PHOTO
 from torchfuse.media import images
 
 ROOT = Path(__file__).parent.parent
@@ -65,3 +65,18 @@ def gradients(function, *inputs, seed=1):
 
 def psnr(a, b):
     return -10 * ((a.double() - b.double()) / 255).square().mean().log10().item()
+
+
+def snapshot(folder):
+    """Every file's bytes, but for the resume records."""
+    return {
+        path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.parent.name != ".torchfuse"
+    }
+
+
+def save(path, pixels, profile=None):
+    images.write(Path(path), images.Picture(pixels.cpu(), profile))
+
+
+def load(path):
+    return images.read(Path(path)).pixels

@@ -141,7 +141,7 @@ class TestGateFiles:
     )
     def test_a_wrong_file_is_refused(self, path, notes, change, words):
         parts = {name: torch.zeros(shape) for name, shape in _gate.SHAPES.items()}
-        save_file({**parts, **change}, path, {"format": _gate.FORMAT, "version": _gate.VERSION, **notes})
+        save_file({**parts, **change}, path, {"format": "torchfuse.gate", "version": "1", **notes})
         with pytest.raises(ValueError, match=words):
             torchfuse.Fuse(gate=path)
 

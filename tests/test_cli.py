@@ -6,32 +6,13 @@ import pytest
 import torch
 
 import torchfuse
-from tests.support import KERNEL_DEVICE, pair
+from tests.support import KERNEL_DEVICE, snapshot
 from torchfuse.cli import main
 from torchfuse.media import images
-
-NAMES = ["a", "b c", "deep/ünï"]
-
-
-@pytest.fixture
-def scenes(tmp_path, monkeypatch):
-    """Folders s and p in the working directory, and their pixels by name."""
-    monkeypatch.chdir(tmp_path)
-    found = {}
-    for seed, name in enumerate(NAMES):
-        struct, prc = (x[0] for x in pair(1, 3, 20 + seed, 30, torch.uint8, seed=seed))
-        images.write(tmp_path / "s" / f"{name}.png", images.Picture(struct))
-        images.write(tmp_path / "p" / f"{name}.webp", images.Picture(prc))
-        found[name] = struct.to(KERNEL_DEVICE), prc.to(KERNEL_DEVICE)
-    return found
 
 
 def read(path):
     return images.read(path).pixels.to(KERNEL_DEVICE)
-
-
-def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize(
@@ -112,3 +93,18 @@ def test_the_demo_says_that_it_is_simulated_and_fuses(tmp_path, capsys):
     assert torch.equal(fused, torchfuse.fuse(struct, prc)) and not torch.equal(fused, struct)
     assert torch.equal(sheet[:, 32:-32, : 3 * 384], torch.cat([struct, prc, fused], 2))
     assert sheet[:, :32].min() < 50 and sheet[:, -32:].min() < 50, "the labels are missing"
+
+
+def test_help_imports_no_torch_and_the_default_job_neither_the_compiler_nor_kornia(scenes):
+    def imported(arguments):
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "torchfuse", *arguments.split()],
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+    assert "argparse" in imported("--help") and not {"torch", "numpy"} & (imported("--help") | imported("fuse --help"))
+    modules = imported("fuse s p -o out --device cpu")
+    assert "torch" in modules and not {"torch._dynamo", "kornia"} & modules

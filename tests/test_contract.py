@@ -9,18 +9,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import torchfuse
-from tests.contract import FUNCTIONS, check, subjects
+from tests.contract import FUNCTIONS, LAYOUTS, check, subjects
 from tests.support import METHODS, TOLERANCE, distance, from_unit, gradients, pair
 
 each = pytest.mark.parametrize("subject", subjects())
-
-LAYOUTS = {
-    "contiguous": lambda x: x,
-    "channels_last": lambda x: x.contiguous(memory_format=torch.channels_last),
-    "transposed": lambda x: x.mT.contiguous().mT,
-    "gaps": lambda x: torch.stack([x, x], -1)[..., 1],
-    "broadcast": lambda x: x[:1].expand_as(x),
-}
 
 
 @pytest.mark.parametrize("subject", subjects(FUNCTIONS))

@@ -1,17 +1,22 @@
 import doctest
 import re
+import shlex
 
 import pytest
 import torch
 
 from tests.support import ROOT, photo
+from torchfuse import upscaling
+from torchfuse.cli._parser import build
 from torchfuse.faces import _correction, _detect
 from torchfuse.fusion import _api
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("module", [_api, _correction, _detect], ids=lambda module: module.__name__)
+@pytest.mark.parametrize(
+    "module", [_api, _correction, _detect, upscaling._api, upscaling._video], ids=lambda module: module.__name__
+)
 def test_docstring_examples_run(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed
@@ -25,3 +30,27 @@ def test_examples_run_and_links_lead_somewhere(page):
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(example, names)
     assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
+
+
+def test_every_command_in_the_docs_parses():
+    lines = [line for page in PAGES for line in page.read_text().replace("\\\n", "").splitlines()]
+    commands = [
+        found[1]
+        for line in lines
+        if (found := re.match(r"(?:torchrun .* -m |\w+=\w+ )?torchfuse ([a-z]+ .*-o [^#]*)", line))
+    ]
+    assert len(commands) > 10
+    for command in commands:
+        build().parse_args(shlex.split(command))
+
+
+def test_imports_point_one_way():
+    layers = ["cli", "jobs", "evaluation training", "fusion upscaling", "faces", "media"]
+    depth = {name: index for index, names in enumerate(layers) for name in names.split()}
+    for path in [*(ROOT / "torchfuse").rglob("*.py"), *(ROOT / "kernels").rglob("*.py")]:
+        package = path.relative_to(ROOT).parts[1]
+        imported = set(re.findall(r"^\s*from torchfuse(?:\.| import )(\w+)", path.read_text(), re.MULTILINE))
+        if package == "torchfuse_kernels":
+            assert not imported, path
+        elif not package.startswith("__"):
+            assert all(depth[other] > depth.get(package, 99) for other in imported & depth.keys() - {package}), path

@@ -10,7 +10,6 @@ import torchfuse
 from tests.contract import FUNCTIONS
 from tests.support import ROOT, pair
 from torchfuse import _extras
-from torchfuse.fusion import _api
 
 S, P = pair()
 
@@ -62,7 +61,7 @@ def test_the_range_check_allows_two_percent_and_a_stated_range_ends_it():
 
 
 def test_without_triton_the_kernels_are_refused_by_name(monkeypatch):
-    monkeypatch.setattr(_api, "HAS_TRITON", False)
+    monkeypatch.setattr("torchfuse._backends.HAS_TRITON", False)
     with pytest.raises(ValueError, match="needs Triton"):
         torchfuse.fuse(S, P, backend="triton")
 

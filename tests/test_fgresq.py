@@ -11,6 +11,7 @@ from tests.support import pair, photo
 from torchfuse.cli import main
 from torchfuse.faces import FGResQ
 from torchfuse.fusion import _faces
+from torchfuse.jobs.samples import PHOTO
 
 RECORD = json.loads(fgresq_oracle.RECORD.read_text())
 
@@ -92,6 +93,6 @@ def test_without_it_nothing_starts_and_the_way_out_is_named(tmp_path, monkeypatc
     for call in (lambda: torchfuse.fuse(*pair(), faces="fgresq"), lambda: torchfuse.Fuse(method="paper")):
         with pytest.raises((OSError, ModuleNotFoundError), match=f'(?s){cause}.*faces="struct".*faces="off"'):
             call()
-    image = str(torchfuse.jobs.demo.PHOTO)
+    image = str(PHOTO)
     assert main(["fuse", image, image, "-o", str(tmp_path / "out"), "--method", "paper"]) == 2
     assert "--faces off" in capsys.readouterr().err and not (tmp_path / "out").exists()

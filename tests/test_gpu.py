@@ -7,7 +7,6 @@ import torchfuse
 from tests.contract import Subject, check
 from tests.support import METHODS, TOLERANCE, distance, gradients, needs_triton, pair, photo
 from torchfuse import _contract
-from torchfuse.fusion import _api
 
 pytestmark = pytest.mark.gpu
 
@@ -113,7 +112,7 @@ def test_the_range_is_checked_until_one_call_passes(monkeypatch):
 
 def test_auto_takes_the_torch_path_without_triton(monkeypatch):
     struct, prc = pair(device="cuda")
-    monkeypatch.setattr(_api, "HAS_TRITON", False)
+    monkeypatch.setattr("torchfuse._backends.HAS_TRITON", False)
     assert torch.equal(torchfuse.fuse(struct, prc), torchfuse.fuse(struct, prc, backend="torch"))
 
 

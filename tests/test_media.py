@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import cv2
 import imagecodecs
 import numpy as np
@@ -21,9 +23,13 @@ def read(path):
 @pytest.mark.parametrize("suffix", [".png", ".TIF"])
 @pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-def test_lossless_formats_keep_depth_channels_and_profile(tmp_path, suffix, channels, dtype):
+@pytest.mark.parametrize("many_threads", [False, True])
+def test_lossless_formats_keep_depth_channels_and_profile(tmp_path, suffix, channels, dtype, many_threads):
     array, path = noise(channels, dtype), tmp_path / f"ü [1].x{suffix}"
-    images.write(path, images.Picture(torch.from_numpy(array).permute(2, 0, 1), PROFILE))
+    path.write_bytes(
+        images.encode(path, images.Picture(torch.from_numpy(array).permute(2, 0, 1), PROFILE), many_threads)
+    )
+    assert np.array_equal(images.read(path, many_threads=True).pixels.permute(1, 2, 0), array)
     assert np.array_equal(read(path), array) and read(path).dtype == dtype
     assert images.read(path).profile == PROFILE
     assert [p.name for p in tmp_path.iterdir()] == [path.name]
@@ -71,7 +77,7 @@ def test_versions_of_a_scene_meet_at_the_richest_form(tmp_path):
     Image.fromarray(rgba).save(tmp_path / "b.png", icc_profile=PROFILE)
     (a, b), profile = images.read_together([tmp_path / "a.png", tmp_path / "b.png"])
     deep = rgba.astype(np.uint16) * 257
-    assert np.array_equal(a.permute(1, 2, 0), np.dstack([grey, grey, grey, deep[:, :, 3]]))
+    assert np.array_equal(a.permute(1, 2, 0), np.dstack([grey, grey, grey, grey * 0 + 65535]))
     assert np.array_equal(b.permute(1, 2, 0), deep) and profile == PROFILE
 
 
@@ -80,18 +86,17 @@ def test_transparency_is_not_dropped_for_a_jpeg(tmp_path):
         images.write(tmp_path / "a.jpg", images.Picture(torch.zeros(4, 2, 2, dtype=torch.uint8)))
 
 
-def test_too_many_pixels_are_refused_from_the_header(tmp_path, monkeypatch):
+def test_too_many_pixels_are_refused_from_the_header(tmp_path):
     Image.new("L", (2000, 1000)).save(tmp_path / "a.png")
     (tmp_path / "a.png").write_bytes((tmp_path / "a.png").read_bytes()[:60])
-    monkeypatch.setattr(images, "MAX_PIXELS", 10**6)
     with pytest.raises(ValueError, match="2000x1000 is over 1 megapixels"):
-        images.read(tmp_path / "a.png")
+        images.read(tmp_path / "a.png", megapixels=1)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (tmp_path / "a").write_text("old")
     with pytest.raises(KeyboardInterrupt), files.atomic(tmp_path / "a") as scratch:
-        scratch.write_text("half")
+        scratch.write(b"half")
         raise KeyboardInterrupt
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("a", "old")]
 
@@ -120,7 +125,58 @@ def test_pairing_goes_by_name(tmp_path):
         for name in names:
             (tmp_path / folder / name).touch()
     (tmp_path / "s" / "sub" / "loop").symlink_to(tmp_path / "s")
-    matches, problems = pairing.pair([tmp_path / "s", tmp_path / "p"])
+    matches, problems, _ = pairing.pair([tmp_path / "s", tmp_path / "p"])
     assert list(matches) == ["a.1", "sub/b", "\u00e9"]
     assert matches["sub/b"] == (tmp_path / "s/sub/b.PNG", tmp_path / "p/sub/b.tif")
     assert len(problems) == 2 and "lonely.png has no image" in problems[0] and "share a name" in problems[1]
+
+
+@pytest.mark.parametrize(
+    ("struct", "prc", "given", "expected"),
+    [
+        ("img001_SwinIR.png img011_SwinIR.png", "img001x4_out.jpg img011x4_out.jpg", (), "img001 img011"),
+        ("birdx4_SwinIR.png", "bird_out.png", (), "bird"),
+        ("a_x4.png b_x4.png", "a_x4.png b_x4.png", (), "a_x4 b_x4"),
+        ("a_x4_s.png b_x4_s.png grid.png", "a_x4_0.png b_x4_0.png", (), "a_x4 b_x4"),
+        ("aHR.png d/bHR.png", "a.png d/b.png", (), "a d/b"),
+        ("as.png bs.png", "ap.png bp.png", ("s", "p"), "a b"),
+        ("a_s.png b_s.png", "a.png b.png", ("",), ""),
+        ("cat.png", "car.png", (), ""),
+        ("img_001_a.png", "img_002_b.png", (), ""),
+        ("img11.png img21.png", "img12.png img22.png", (), ""),
+    ],
+)
+def test_suffixes_are_found_and_nothing_pairs_by_position(tmp_path, struct, prc, given, expected):
+    for folder, names in (("s", struct), ("p", prc)):
+        for name in names.split():
+            files.write_bytes(tmp_path / folder / name, b"")
+    with nullcontext() if expected else pytest.raises(ValueError, match="No image name"):
+        assert list(pairing.pair([tmp_path / "s", tmp_path / "p"], suffixes=given).matches) == expected.split()
+
+
+def test_two_names_that_a_suffix_makes_one_are_reported(tmp_path):
+    for name in ("s/a.png", "s/a_x.png", "s/b_x.png", "s/c_x.png", "p/a.png", "p/b.png", "p/c.png"):
+        files.write_bytes(tmp_path / name, b"")
+    matches, problems, suffixes = pairing.pair([tmp_path / "s", tmp_path / "p"])
+    assert (list(matches), suffixes) == (["b", "c"], ["_x", ""]) and "a_x.png share a name" in problems[0]
+
+
+@pytest.mark.parametrize("many_threads", [False, True])
+def test_png_as_other_programs_save_it(tmp_path, many_threads):
+    path, image = tmp_path / "a.png", Image.fromarray(noise(3))
+    image.save(path, transparency=tuple(noise(3)[0, 0].tolist()))
+    assert images.read(path, many_threads=many_threads).pixels[3].eq(0).nonzero().tolist() == [[0, 0]]
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    image.save(path, exif=exif)
+    data = path.read_bytes()
+    start, stop = data.index(b"eXIf") - 4, data.index(b"IDAT") - 4
+    path.write_bytes(data[:start] + data[stop:-12] + data[start:stop] + data[-12:])  # EXIF after the pixels
+    assert images.read(path, many_threads=many_threads).pixels.shape == (3, 9, 6)
+    for damaged in (data[:-40], data[: stop + 30] + bytes([data[stop + 30] ^ 1]) + data[stop + 31 :]):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="cannot be read"):
+            images.read(path, many_threads=many_threads)
+    image.save(path, save_all=True, append_images=[image.rotate(90)])
+    with pytest.raises(ValueError, match="animated"):
+        images.read(path)

@@ -1,5 +1,6 @@
 import json
 
+import cv2
 import pytest
 import torch
 
@@ -70,3 +71,36 @@ def test_pieces_and_strips_change_no_bit(monkeypatch):
     monkeypatch.setattr(_reference, "CPU_PIECE", 1300)
     monkeypatch.setattr(_paper, "STRIP_PIXELS", 200)
     assert torch.equal(torchfuse.fuse(struct, prc, method="paper", faces="off"), whole)
+
+
+@pytest.mark.parametrize(("sobel", "dilation"), [(3, 3), (5, 15), (15, 9)])
+def test_other_filter_sizes_equal_opencvs(sobel, dilation):
+    struct, prc = pair(1, 1, 40, 50, torch.float64)
+    grey = struct[0, 0].numpy()
+    slopes = [
+        cv2.Sobel(grey, cv2.CV_64F, *way, ksize=sobel, borderType=cv2.BORDER_REPLICATE) for way in ((1, 0), (0, 1))
+    ]
+    edges = torch.from_numpy(cv2.dilate(cv2.magnitude(*slopes), cv2.getStructuringElement(0, (dilation, dilation))))
+    result = torchfuse.fuse(struct, prc, method="edge", sobel=sobel, dilation=dilation)
+    assert distance(result, prc.lerp(struct, edges / edges.max())) < 1e-10
+    for options, words in (({"sobel": 4, "method": "edge"}, "odd number"), ({"dilation": 5}, "'paper' or 'edge'")):
+        with pytest.raises(ValueError, match=words):
+            torchfuse.fuse(struct, prc, **options)
+
+
+@pytest.mark.parametrize("options", [{"method": "paper"}, {"method": "edge", "sobel": 15, "dilation": 15}], ids=str)
+@pytest.mark.parametrize("channels", [1, 4])
+def test_large_images_go_in_pieces_with_the_whole_images_statistics(monkeypatch, options, channels):
+    struct, prc = pair(2, channels, 150, 170)
+    whole = torchfuse.fuse(struct, prc, faces="off", **options)
+    monkeypatch.setattr(_reference, "CPU_PIECE", 64**2)
+    monkeypatch.setattr(_paper, "STRIP_PIXELS", 500)
+    assert distance(torchfuse.fuse(struct, prc, faces="off", **options), whole) < 1e-6
+
+
+def test_grey_equals_rgb_with_three_equal_channels():
+    struct, prc = pair(1, 1, 20, 30, torch.float64)
+    grey, rgb = (
+        torchfuse.fuse(*(x.expand(1, c, -1, -1) for x in (struct, prc)), method="paper", faces="off") for c in (1, 3)
+    )
+    assert distance(grey.expand_as(rgb), rgb) < 1e-4

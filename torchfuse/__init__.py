@@ -4,13 +4,39 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from torchfuse.evaluation import Scores, compare, evaluate
     from torchfuse.faces import FaceCorrection, detect_faces
     from torchfuse.fusion import Explanation, Fuse, explain, fuse
+    from torchfuse.jobs import Report, fuse_files, upscale_files
+    from torchfuse.upscaling import Upscaling, VideoUpscaler, explain_upscale, upscale
 
-__all__ = ["Explanation", "FaceCorrection", "Fuse", "detect_faces", "explain", "fuse"]
+__all__ = [
+    "Explanation",
+    "FaceCorrection",
+    "Fuse",
+    "Report",
+    "Scores",
+    "Upscaling",
+    "VideoUpscaler",
+    "compare",
+    "detect_faces",
+    "evaluate",
+    "explain",
+    "explain_upscale",
+    "fuse",
+    "fuse_files",
+    "upscale",
+    "upscale_files",
+]
 
 # Names load on first use, so that the command line can print its help without importing torch.
-_HOMES = {**dict.fromkeys(__all__, "fusion"), "FaceCorrection": "faces", "detect_faces": "faces"}
+_HOMES = {
+    **dict.fromkeys(["Explanation", "Fuse", "explain", "fuse"], "fusion"),
+    **dict.fromkeys(["FaceCorrection", "detect_faces"], "faces"),
+    **dict.fromkeys(["Scores", "compare", "evaluate"], "evaluation"),
+    **dict.fromkeys(["Report", "fuse_files", "upscale_files"], "jobs"),
+    **dict.fromkeys(["Upscaling", "VideoUpscaler", "explain_upscale", "upscale"], "upscaling"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,3 +1,3 @@
-from torchfuse.cli import main
+from torchfuse.cli import run
 
-raise SystemExit(main())
+run()

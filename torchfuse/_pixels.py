@@ -1,13 +1,31 @@
 """Pixel maths that the methods share. Images are (N, C, H, W) floats."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 LUMA = (0.299, 0.587, 0.114)  # BT.601
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+# glibc returns freed blocks to the system, to be faulted in again, unless it has seen a larger one freed. This block
+# is the largest that counts. It is never touched, and can halve the time of eager CPU calls.
+torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """``torch.compiler.assume_constant_result``, without its import of the compiler, which doubles start-up."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def uncompiled(function: Function) -> Function:
+    """``torch.compiler.disable``, likewise. Call it where the function is called."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -83,11 +101,12 @@ def matmul_dtype(tensor: Tensor) -> torch.dtype:
     return torch.float64 if rounds else tensor.dtype
 
 
-@torch.compiler.assume_constant_result
+@constant_when_compiled
 def _reduced_precision(device: str) -> bool:
     backend = torch.backends.cuda if device == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision not in ("ieee", "none")
 
 
-def exact_bmm(left: Tensor, right: Tensor) -> Tensor:
-    return torch.bmm(left.to(matmul_dtype(left)), right.to(matmul_dtype(left))).to(left.dtype)
+def exact_matmul(left: Tensor, right: Tensor) -> Tensor:
+    dtype = matmul_dtype(left)
+    return (left.to(dtype) @ right.to(dtype)).to(left.dtype)

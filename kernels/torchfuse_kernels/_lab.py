@@ -1,7 +1,7 @@
 """CIE Lab on the device.
 
 Colours are held as (f(X), f(Y), f(Z)). L is linear in f(Y), and a and b are differences of the three, so
-changing L alone adds one number to all three.
+changing L alone adds one number to all three. Grey is f(Y) alone.
 """
 
 from dataclasses import dataclass
@@ -62,19 +62,22 @@ def _transform(values, M: tl.constexpr, TO_RGB: tl.constexpr):
 @triton.jit
 def from_colours(colours, low, scale, M: tl.constexpr):
     linear = [_decode((v - low) * scale) for v in colours]
-    if len(colours) == 1:
-        linear = (linear[0], linear[0], linear[0])
-    return [_compress(t) for t in _transform(linear, M, False)]
+    if len(colours) > 1:
+        linear = _transform(linear, M, False)
+    return [_compress(t) for t in linear]
 
 
 @triton.jit
 def lightness(lab):
-    return 116 * lab[1] - 16
+    return 116 * lab[len(lab) // 2] - 16
 
 
 @triton.jit
-def to_rgb(lab, new_lightness, M: tl.constexpr):
-    """RGB in 0..1 with the a and b of ``lab``."""
+def to_colours(lab, new_lightness, M: tl.constexpr):
+    """Grey or RGB in 0..1 with the a and b of ``lab``."""
     fy = (new_lightness + 16) * (1 / 116)
-    xyz = (_expand(lab[0] - lab[1] + fy), _expand(fy), _expand(tl.maximum(lab[2] - lab[1] + fy, 0.0)))
-    return [_encode(v) for v in _transform(xyz, M, True)]
+    linear = (_expand(fy),)
+    if len(lab) > 1:
+        xyz = (_expand(lab[0] - lab[1] + fy), linear[0], _expand(tl.maximum(lab[2] - lab[1] + fy, 0.0)))
+        linear = _transform(xyz, M, True)
+    return [_encode(v) for v in linear]

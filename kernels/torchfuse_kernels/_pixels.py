@@ -118,6 +118,19 @@ def bounds(s, p, low, high):
 
 
 @triton.jit
+def whole(values):
+    """The nearest whole number to a float32 below 2^22, and the even one at a tie, as torch has it."""
+    return (values + 1.5 * 2.0**23) - 1.5 * 2.0**23
+
+
+@triton.jit
+def store(image, n, channel, y, x, values, valid):
+    if image[0].dtype.element_ty.is_int():
+        values = whole(values)
+    tl.store(address(image, n, channel, y, x), values.to(image[0].dtype.element_ty), valid)
+
+
+@triton.jit
 def finish(out, struct, mask, fused, s, p, n, y, x, valid, low, high, CHANNELS: tl.constexpr):
     """Clamp, pin to struct under the mask, round once and store, with struct's alpha."""
     for c in tl.static_range(len(fused)):
@@ -125,8 +138,6 @@ def finish(out, struct, mask, fused, s, p, n, y, x, valid, low, high, CHANNELS: 
         values = clip(fused[c], lowest, highest)
         if mask is not None:
             values = lerp(values, s[c], pin_weight(mask, n, y, x, values.dtype))
-        if out[0].dtype.element_ty.is_int():
-            values = (values + 2.0**23) - 2.0**23  # to the nearest whole number, and to even as torch does
-        tl.store(address(out, n, c, y, x), values.to(out[0].dtype.element_ty), valid)
+        store(out, n, c, y, x, values, valid)
     if CHANNELS == 4:
         tl.store(address(out, n, 3, y, x), tl.load(address(struct, n, 3, y, x)), valid)

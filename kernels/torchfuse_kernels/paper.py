@@ -170,10 +170,7 @@ def _blend(
             if MATCH:
                 p_lab = lab.from_colours(p, black, scale, K)
                 matched = px.clip((lab.lightness(p_lab) - record[4]) * contrast + record[2], 0.0, 100.0)
-                rgb = lab.to_rgb(p_lab, matched, K)
-                if CHANNELS == 1:
-                    rgb = (px.luma(rgb, K),)
-                corrected = [v * (white - black) + black for v in rgb]
+                corrected = [v * (white - black) + black for v in lab.to_colours(p_lab, matched, K)]
             fused = ()
             for c in tl.static_range(len(s)):
                 fused = fused + (corrected[c] + edge * (s[c] - corrected[c]),)

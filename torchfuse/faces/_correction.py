@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from torchfuse._pixels import exact_bmm, to_unit, without_autocast
+from torchfuse._pixels import exact_matmul, to_unit, uncompiled, without_autocast
 from torchfuse.faces import _crops
 from torchfuse.faces._detect import Faces, detect_faces
 from torchfuse.faces._restore import Restorer
@@ -127,12 +127,13 @@ def correct(
     windows = torch.where(real[..., None], windows, 0)
     quality, winners, prc = leave(faces, blend).quality, torch.where(real, STRUCT, EMPTY), None
     if scorer is not None:
-        quality, prc = _score(scorer, windows, real, quality, struct, blend, corrected_prc, low, high)
+        quality, prc = uncompiled(_score)(scorer, windows, real, quality, struct, blend, corrected_prc, low, high)
         winners = torch.where(real, _choose(-quality if getattr(scorer, "lower_better", False) else quality), EMPTY)
 
     down, across = (_bell(windows[..., i], windows[..., i + 2], blend, 3 - i, taper) for i in (1, 0))
     to_struct, to_prc = (
-        exact_bmm((down * (winners == source)[..., None]).mT, across).clamp(max=1)[:, None] for source in (STRUCT, PRC)
+        exact_matmul((down * (winners == source)[..., None]).mT, across).clamp(max=1)[:, None]
+        for source in (STRUCT, PRC)
     )
     result = blend.lerp(struct, to_struct)
     result = result if prc is None else result.lerp(prc, to_prc)
@@ -146,7 +147,6 @@ def _grow(boxes: Tensor, height: int, width: int) -> Tensor:
     return torch.stack([left.clamp(min=0), top.clamp(min=0), right.clamp(max=width), bottom.clamp(max=height)], 2)
 
 
-@torch.compiler.disable
 def _score(
     scorer: Scorer,
     windows: Tensor,

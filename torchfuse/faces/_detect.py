@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchfuse import _contract
-from torchfuse._pixels import exact_bmm, without_autocast
+from torchfuse._pixels import constant_when_compiled, exact_matmul, without_autocast
 from torchfuse.faces import _crops
 from torchfuse.faces._network import SIDE, Network
 from torchfuse.faces._replay import replay
@@ -75,7 +75,7 @@ def detect_faces(
     return Faces(points[..., :2, :].flatten(-2), scores, points[..., 2:, :])
 
 
-@torch.compiler.assume_constant_result
+@constant_when_compiled
 def prepare(path: str | None, device: torch.device) -> bool:
     """Load the network now: outside any compiled graph, and before any other work."""
     return _network(path, device) is not None
@@ -181,4 +181,4 @@ def merge(scores: Tensor, points: Tensor, slots: int | None) -> tuple[Tensor, Te
     if not bests:
         return _no_faces(scores, 0)
     shares = torch.nn.functional.normalize(torch.stack(weights, 1), p=1, dim=2)
-    return torch.stack(bests, 1), exact_bmm(shares, points.flatten(2)).unflatten(2, (8, 2))
+    return torch.stack(bests, 1), exact_matmul(shares, points.flatten(2)).unflatten(2, (8, 2))

@@ -3,10 +3,8 @@
 import os
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from torchfuse._extras import require
 from torchfuse.media import checkpoints
 
 
@@ -18,16 +16,11 @@ class GFPGAN:
     """
 
     def __init__(self, checkpoint: str | os.PathLike[str]) -> None:
-        spandrel, state = require("spandrel", "GFPGAN"), checkpoints.read(Path(checkpoint))
         fix = "Pass GFPGANv1.3.pth or GFPGANv1.4.pth from github.com/TencentARC/GFPGAN."
-        try:
-            with torch.random.fork_rng([]):
-                descriptor = spandrel.ModelLoader().load_from_state_dict(state)
-        except (spandrel.UnsupportedModelError, RuntimeError) as error:
-            raise ValueError(f"{checkpoint} is no GFPGAN that spandrel loads. {fix}") from error
+        descriptor = checkpoints.spandrel_model(Path(checkpoint), "GFPGAN", fix)
         if descriptor.architecture.id != "GFPGAN":
             raise ValueError(f"{checkpoint} is {descriptor.architecture.name}, not GFPGAN. {fix}")
-        self.model = descriptor.model.requires_grad_(False).eval()
+        self.model = descriptor.model
 
     def __call__(self, faces: Tensor) -> Tensor:
         # spandrel's own call neither normalises nor fixes the noise.

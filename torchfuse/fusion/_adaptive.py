@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchfuse._pixels import extend, luma
+from torchfuse._stages import stage
 from torchfuse.fusion import _gate
 from torchfuse.fusion._pyramid import blur, enlarge, shrink
 
@@ -34,8 +35,14 @@ class Analysis(NamedTuple):
 
 def run(struct: Tensor, prc: Tensor, weights: Tensor, detail: float, low: float, high: float) -> Tensor:
     """Fuse grey or RGB floats in low..high into a new tensor, which is not clamped."""
+    with stage("band blending"):
+        return _blend(struct, prc, weights, detail, low, high)
+
+
+def _blend(struct: Tensor, prc: Tensor, weights: Tensor, detail: float, low: float, high: float) -> Tensor:
     height, width = struct.shape[2:]
-    gains, pyramid, finest = analyse(struct, prc, weights, detail, low, high)
+    with stage("analysis and gate"):
+        gains, pyramid, finest = analyse(struct, prc, weights, detail, low, high)
 
     change = gains["base"] * pyramid[LEVELS]
     for level, band in ((2, "coarse"), (1, "middle"), (0, "fine")):

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from torchfuse._pixels import colours
+from torchfuse._pixels import colours, uncompiled
+from torchfuse._stages import stage
 from torchfuse.faces import FaceCorrection, FaceDecisions, FGResQ, _correction, _restore
 from torchfuse.fusion import _adaptive, _paper, _reference
 from torchfuse.fusion._reference import Job
@@ -25,7 +25,7 @@ def resolve(faces: str | FaceCorrection, method: str) -> FaceCorrection | None:
     if isinstance(faces, FaceCorrection):
         return faces
     if faces == "fgresq" or (faces == "auto" and method == "paper"):
-        return torch.compiler.disable(_with_fgresq)() if torch.compiler.is_compiling() else _with_fgresq()
+        return uncompiled(_with_fgresq)()
     return PIN_TO_STRUCT if faces == "struct" else None
 
 
@@ -45,7 +45,7 @@ def fuse(job: Job, correction: FaceCorrection, run: Callable[[Job], Tensor]) -> 
     inner = job._replace(struct=struct, prc=prc, mask=None)
     if correction.restorer is not None:
         faces = _correction.find(correction, prc, job.low, job.high)
-        restored = torch.compiler.disable(_restore.restore)(prc, faces, correction.restorer, job.low, job.high)
+        restored = uncompiled(_restore.restore)(prc, faces, correction.restorer, job.low, job.high)
         inner = inner._replace(prc=_reference.limit(restored.clone(), struct, prc, job))
     blend = run(inner)
 
@@ -57,8 +57,10 @@ def fuse(job: Job, correction: FaceCorrection, run: Callable[[Job], Tensor]) -> 
     if correction.restorer is not None and correction.scorer is None:  # as in the paper's section 4.4
         decisions = _correction.leave(faces, blend)
     else:
-        faces = _correction.find(correction, blend, job.low, job.high)
-        blend, decisions = _correction.correct(
-            faces, correction.scorer, struct, blend, corrected_prc, job.low, job.high, taper=job.method != "paper"
-        )
+        with stage("face detection"):
+            faces = _correction.find(correction, blend, job.low, job.high)
+        with stage("face correction"):
+            blend, decisions = _correction.correct(
+                faces, correction.scorer, struct, blend, corrected_prc, job.low, job.high, taper=job.method != "paper"
+            )
     return Outcome(_reference.assemble(_reference.finish(blend, struct, prc, job), job.struct), inner.prc, decisions)

@@ -1,17 +1,15 @@
 """The adaptive method's network and its weights, which travel as one flat tensor."""
 
 import math
-from functools import cache
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
-from torchfuse._pixels import matmul_dtype
+from torchfuse import _stored
+from torchfuse._pixels import constant_when_compiled, matmul_dtype
 
-FORMAT, VERSION = "torchfuse.gate", "1"
+FORMAT = _stored.Format("torchfuse.gate", "1", "gate", "torchfuse train gate")
 SHIPPED = Path(__file__).parent.parent / "assets" / "gate.safetensors"
 
 FEATURES, HIDDEN, OUTPUTS = 26, 32, 6
@@ -51,47 +49,15 @@ def logits(features: Tensor, weights: Tensor, push: float) -> Tensor:
 
 
 def serialise(weights: Tensor, notes: dict[str, str]) -> bytes:
-    parts = {name: part.clone() for name, part in unpack(weights.detach().float().cpu()).items()}
-    return save(parts, {**notes, "format": FORMAT, "version": VERSION})
+    return FORMAT.serialise(unpack(weights.detach().float()), notes)
 
 
-def load(path: Path) -> Tensor:
-    fix = "Pass a file written by `torchfuse train gate`."
-    try:
-        with safe_open(path, "pt") as file:
-            notes = file.metadata() or {}
-            if notes.get("format") != FORMAT:
-                raise ValueError(f"{path} holds no torchfuse gate. {fix}")
-            if notes.get("version") != VERSION:
-                raise ValueError(
-                    f"{path} is a gate of format version {notes.get('version')}, and this torchfuse reads "
-                    f"version {VERSION}. Upgrade torchfuse."
-                )
-            parts = {name: file.get_tensor(name) for name in SHAPES}
-    except SafetensorError as error:
-        raise ValueError(f"{path} cannot be read as a gate ({error}). {fix}") from error
-    if any(part.shape != SHAPES[name] or not part.isfinite().all() for name, part in parts.items()):
-        raise ValueError(f"{path} has weights of the wrong shape, or that are not finite. {fix}")
-    return torch.cat([part.flatten() for part in parts.values()]).float()
+def load(path: Path, device: torch.device | None = None) -> Tensor:
+    parts = FORMAT.load(path, lambda _: SHAPES)
+    return torch.cat([part.flatten() for part in parts.values()]).to(device, torch.float32)
 
 
-@torch.compiler.assume_constant_result
+@constant_when_compiled
 def on_device(path: str | None, device: torch.device) -> Tensor:
-    """A file's weights, or the shipped ones. They are uploaded once, and again if the file changes."""
-    if path is None:
-        return _shipped(device)
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"gate {path} is not a file. Make one with `torchfuse train gate`.")
-    stat = Path(path).stat()
-    return _upload(Path(path), device, (stat.st_ino, stat.st_mtime_ns))
-
-
-@cache
-def _shipped(device: torch.device) -> Tensor:
-    return _upload(SHIPPED, device, None)
-
-
-@cache  # never evicted: a captured CUDA graph keeps reading the tensor
-def _upload(path: Path, device: torch.device, stamp: object) -> Tensor:
-    with torch.inference_mode(False):  # a later call may need gradients
-        return load(path).to(device)
+    """A file's weights, or the shipped ones."""
+    return FORMAT.cached(load, SHIPPED, path, device)

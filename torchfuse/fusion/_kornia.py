@@ -2,7 +2,8 @@
 
 Kornia uploads its constants at every call, which waits for the GPU and breaks CUDA graphs, and applies
 them with ``matmul`` and ``conv2d``, which autocast and TF32 round. Inside ``LeanOps`` the same formulas
-run as plain elementwise operations, which also fuse under ``torch.compile``.
+run as plain elementwise operations, which also fuse under ``torch.compile``. Kornia is imported
+on first use, because it takes seconds and the default method does without it.
 """
 
 from collections.abc import Callable, Sequence
@@ -62,7 +63,7 @@ def _horner(coefficients: list[float], x: Tensor) -> Tensor:
     return total
 
 
-def _pow(base: Tensor, exponent: float) -> Tensor:
+def power(base: Tensor, exponent: float) -> Tensor:
     if exponent == 3:
         return base * base * base
     if torch.compiler.is_compiling() and base.is_cpu and base.dtype == torch.float32:
@@ -80,7 +81,7 @@ def _pow(base: Tensor, exponent: float) -> Tensor:
 _SUBSTITUTES: dict[str, Callable[..., Tensor]] = {
     "tensor": _constant,
     "matmul": _matmul,
-    "pow": _pow,
+    "pow": power,
     "conv2d": _conv2d,
     "pad": _pad,
 }
@@ -93,3 +94,24 @@ class LeanOps(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         return _SUBSTITUTES.get(func.__name__, func)(*args, **(kwargs or {}))
+
+
+def rgb_to_lab(rgb: Tensor) -> Tensor:
+    from kornia import color
+
+    with LeanOps():
+        return color.rgb_to_lab(rgb)
+
+
+def lab_to_rgb(lab: Tensor) -> Tensor:
+    from kornia import color
+
+    with LeanOps():
+        return color.lab_to_rgb(lab)
+
+
+def sobel(grey: Tensor) -> Tensor:
+    from kornia import filters
+
+    with LeanOps():
+        return filters.spatial_gradient(grey, normalized=False)

@@ -1,21 +1,21 @@
 """Stages 1 and 2 of Kim and Nah: match lightness, then keep struct along its edges."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
-from kornia.color import lab_to_rgb, rgb_to_lab
-from kornia.filters import spatial_gradient
 from torch import Tensor
 
-from torchfuse._pixels import clip, extend, is_eager_cpu, luma, to_unit
-from torchfuse.fusion._kornia import LeanOps
+from torchfuse._options import DILATION, SOBEL
+from torchfuse._pixels import clip, colours, extend, luma, to_unit
+from torchfuse._stages import stage
+from torchfuse._tiles import spans
+from torchfuse.fusion import _kornia, _lightness
 
-DILATION = 7
 # Below these an image counts as flat: what is left is rounding, which normalising would blow up.
 FLAT_LIGHTNESS = 1e-3  # standard deviation of L, on 0..100
 FLAT_EDGE = 1e-5  # largest Sobel response, on colours in 0..1
-STRIP_PIXELS = 2**16
+STRIP_PIXELS, DEVICE_STRIP_PIXELS = 2**16, 2**23
 
 
 class Stages(NamedTuple):
@@ -24,66 +24,104 @@ class Stages(NamedTuple):
     edge_mask: Tensor
 
 
-def run(struct: Tensor, prc: Tensor, low: float, high: float, *, match: bool) -> Stages:
+class Filters(NamedTuple):
+    sobel: int = SOBEL
+    dilation: int = DILATION
+
+
+class Statistics(NamedTuple):
+    """All that a tile needs to know of its whole image."""
+
+    mean: Tensor  # of prc's L
+    contrast: Tensor
+    wanted_mean: Tensor
+    peak: Tensor  # of struct's Sobel energy
+
+
+def run(
+    struct: Tensor, prc: Tensor, low: float, high: float, filters: Filters, match: bool, known: Statistics | None = None
+) -> Stages:
     """Both stages on grey or RGB floats in low..high, or stage 2 alone without ``match``."""
-    prc = match_lightness(struct, prc, low, high) if match else prc
-    mask = edge_mask(to_unit(struct, low, high))
-    return Stages(torch.lerp(prc, struct, mask), prc, mask)
+    if match:
+        with stage("colour matching"):
+            prc = match_lightness(struct, prc, low, high, known)
+    with stage("edge blending"):
+        energy = _energy(to_unit(struct, low, high), filters.sobel)
+        peak = energy.amax((2, 3), keepdim=True) if known is None else known.peak
+        # The root is monotonic, so it can wait until after the dilation.
+        mask = _root(_dilate(energy, filters.dilation) * ((peak > FLAT_EDGE**2) / peak.clamp(min=FLAT_EDGE**2)))
+        return Stages(torch.lerp(prc, struct, mask), prc, mask)
 
 
-def match_lightness(struct: Tensor, prc: Tensor, low: float, high: float) -> Tensor:
-    """Stage 1: give prc's L the mean and standard deviation of struct's."""
-
-    def labs(images: Tensor) -> Iterator[Tensor]:
-        return (_lab(to_unit(strip, low, high)) for strip in _strips(images))
-
-    wanted_mean, wanted_variance = _mean_and_variance([lab[:, :1] for lab in labs(struct)])
-    prc_labs = list(labs(prc))
-    mean, variance = _mean_and_variance([lab[:, :1] for lab in prc_labs])
-    contrast = torch.where(
-        variance > FLAT_LIGHTNESS**2, _root(wanted_variance / variance.clamp(min=FLAT_LIGHTNESS**2)), 1.0
+def measure(struct: Tensor, prc: Tensor, low: float, high: float, filters: Filters, match: bool) -> Statistics:
+    """Of images of any dtype, a strip at a time."""
+    peaks = []
+    for rows, kept in spans(struct.shape[2], max(8 * STRIP_PIXELS // struct.shape[3], 64), filters.sobel // 2, 1):
+        energy = _energy(to_unit(colours(struct[:, :, rows]), low, high), filters.sobel)
+        peaks.append(energy[:, :, kept].amax((2, 3), keepdim=True))
+    peak = torch.stack(peaks).amax(0)
+    if not match:
+        return Statistics(peak, peak, peak, peak)
+    return Statistics(
+        *_transfer(struct, [_lab(strip)[:, :1].clone() for strip in _strips(prc, low, high)], low, high), peak
     )
 
+
+def match_lightness(struct: Tensor, prc: Tensor, low: float, high: float, known: Statistics | None = None) -> Tensor:
+    """Stage 1: give prc's L the mean and standard deviation of struct's."""
+    labs = [_lab(strip) for strip in _strips(prc, low, high)]
+    mean, contrast, wanted_mean = known[:3] if known else _transfer(struct, [lab[:, :1] for lab in labs], low, high)
+
     def matched(lab: Tensor) -> Tensor:
-        lab = torch.cat([clip((lab[:, :1] - mean) * contrast + wanted_mean, 0, 100), lab[:, 1:]], 1)
-        with LeanOps():
-            rgb = lab_to_rgb(lab)
-        rgb = luma(rgb) if prc.shape[1] == 1 else rgb
-        return rgb if (low, high) == (0, 1) else rgb * (high - low) + low
+        lightness = clip((lab[:, :1] - mean) * contrast + wanted_mean, 0, 100)
+        if prc.shape[1] == 1:
+            unit = clip(_lightness.to_grey(lightness), 0, 1)
+        else:
+            unit = _kornia.lab_to_rgb(torch.cat([lightness, lab[:, 1:]], 1))
+        return unit if (low, high) == (0, 1) else unit * (high - low) + low
 
-    return torch.cat([matched(lab) for lab in prc_labs], 2)
-
-
-def edge_mask(struct: Tensor) -> Tensor:
-    """Stage 2's weight of struct: its Sobel magnitude over the image's largest, dilated."""
-    grey = luma(struct)
-    with LeanOps():
-        across, down = spatial_gradient(grey, normalized=False).unbind(2)
-    energy = across * across + down * down  # the root is monotonic, so it can wait
-    peak = energy.amax((2, 3), keepdim=True)
-    return _root(_dilate(energy) * ((peak > FLAT_EDGE**2) / peak.clamp(min=FLAT_EDGE**2)))
+    return torch.cat([matched(lab) for lab in labs], 2)
 
 
-def _lab(images: Tensor) -> Tensor:
-    rgb = clip(images, 0, 1).expand(-1, 3, -1, -1)
-    with LeanOps():
-        return rgb_to_lab(rgb)
+def _transfer(struct: Tensor, lightness: list[Tensor], low: float, high: float) -> tuple[Tensor, Tensor, Tensor]:
+    wanted_mean, wanted_variance = _mean_and_variance([_lightness.of(strip) for strip in _strips(struct, low, high)])
+    mean, variance = _mean_and_variance(lightness)
+    ratio = _root(wanted_variance / variance.clamp(min=FLAT_LIGHTNESS**2))
+    return mean, torch.where(variance > FLAT_LIGHTNESS**2, ratio, 1.0), wanted_mean
 
 
-def _strips(images: Tensor) -> tuple[Tensor, ...]:
-    """Eager Lab makes dozens of temporaries. On a CPU, small ones stay in the cache."""
-    if not is_eager_cpu(images):
-        return (images,)
-    return images.split(max(STRIP_PIXELS // max(len(images) * images.shape[3], 1), 1), 2)
+def _energy(struct: Tensor, size: int) -> Tensor:
+    """The squared Sobel magnitude. A larger Sobel filter is the 3x3 one after binomial blurs, as in OpenCV."""
+    grey, rim = luma(struct), (size - 3) // 2
+    if rim:
+        grey = extend(grey, [rim + 1] * 4)
+        for dim in (2, 3) * 2 * rim:
+            grey = (grey.narrow(dim, 0, grey.shape[dim] - 1) + grey.narrow(dim, 1, grey.shape[dim] - 1)) / 2
+    across, down = _kornia.sobel(grey).unbind(2)
+    energy = across * across + down * down
+    return energy[..., 1:-1, 1:-1] if rim else energy
+
+
+def _lab(unit: Tensor) -> Tensor:
+    return _lightness.of(unit) if unit.shape[1] == 1 else _kornia.rgb_to_lab(unit)
+
+
+def _strips(images: Tensor, low: float, high: float) -> Iterator[Tensor]:
+    """Colours in 0..1. Eager Lab makes dozens of temporaries, and small ones stay in a CPU's cache."""
+    strips: Sequence[Tensor] = (images,)
+    if not torch.compiler.is_compiling():
+        pixels = STRIP_PIXELS if images.is_cpu else DEVICE_STRIP_PIXELS
+        strips = images.split(max(pixels // max(len(images) * images.shape[3], 1), 1), 2)
+    return (clip(to_unit(colours(strip), low, high), 0, 1) for strip in strips)
 
 
 def _mean_and_variance(strips: list[Tensor]) -> tuple[Tensor, Tensor]:
-    def mean(parts: list[Tensor]) -> Tensor:
+    def mean(parts: Iterable[Tensor]) -> Tensor:
         # Row by row, the order of the additions depends on neither the strips nor the size of the batch.
         return torch.cat([part.mean(3, keepdim=True) for part in parts], 2).mean(2, keepdim=True)
 
     centre = mean(strips)
-    return centre, mean([(strip - centre).square() for strip in strips])
+    return centre, mean((strip - centre).square() for strip in strips)
 
 
 def _root(values: Tensor) -> Tensor:
@@ -93,13 +131,13 @@ def _root(values: Tensor) -> Tensor:
     return values.clamp(min=1e-20).sqrt() * (values > 0)
 
 
-def _dilate(plane: Tensor) -> Tensor:
+def _dilate(plane: Tensor, size: int) -> Tensor:
     """A square max-pool, one axis at a time, with a window that doubles at each step."""
-    plane = extend(plane, [DILATION // 2] * 4)
+    plane = extend(plane, [size // 2] * 4)
     for dim in (2, 3):
         window = 1
-        while window < DILATION:
-            step = min(window, DILATION - window)
+        while window < size:
+            step = min(window, size - window)
             length = plane.shape[dim] - step
             plane = torch.maximum(plane.narrow(dim, 0, length), plane.narrow(dim, step, length))
             window += step

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from torchfuse._pixels import clip, clip_, colours
+from torchfuse._tiles import spans
 from torchfuse.fusion import _adaptive, _paper
 
 # Pixels worked on at once when no gradient is needed. This bounds memory, and keeps a CPU in its cache.
@@ -27,6 +28,8 @@ class Job(NamedTuple):
     low: float
     high: float
     in_range: bool = False  # every input value is known to lie in low..high
+    filters: _paper.Filters = _paper.Filters()
+    known: _paper.Statistics | None = None  # for a tile
 
     @property
     def tracked(self) -> bool:
@@ -40,13 +43,36 @@ def fuse(job: Job) -> Tensor:
     if torch.compiler.is_compiling() or job.tracked or struct.numel() <= budget * struct.shape[1]:
         return assemble(_fuse_colours(job), struct)
 
-    out = torch.empty_like(struct)
-    out[:, 3:] = struct[:, 3:]
-    for window, kept in _pieces(struct.shape, budget, local=job.method == "adaptive"):
-        mask = None if job.mask is None else job.mask[window]
-        piece = job._replace(struct=struct[window], prc=job.prc[window], mask=mask)
-        out[window][:, :3][kept] = _fuse_colours(piece)[kept]
+    out, pixels = torch.empty_like(struct), struct.shape[2] * struct.shape[3]
+    count = max(budget // pixels, 1)
+    for batch in (slice(first, first + count) for first in range(0, len(struct), count)):
+        piece = job._replace(
+            struct=struct[batch], prc=job.prc[batch], mask=None if job.mask is None else job.mask[batch]
+        )
+        if pixels <= budget:
+            _fill(out[batch], piece)
+            continue
+        piece = piece if job.known else measured(piece)
+        for window, kept in _windows(struct.shape[2], struct.shape[3], budget):
+            mask = None if piece.mask is None else piece.mask[window]
+            _fill(
+                out[batch][window], piece._replace(struct=piece.struct[window], prc=piece.prc[window], mask=mask), kept
+            )
     return out
+
+
+def measured(job: Job) -> Job:
+    """With what its tiles need to know of the whole images. The adaptive method needs nothing."""
+    if job.weights is not None:
+        return job
+    return job._replace(
+        known=_paper.measure(job.struct, job.prc, job.low, job.high, job.filters, job.method == "paper")
+    )
+
+
+def _fill(out: Tensor, job: Job, kept: tuple[Any, ...] = (...,)) -> None:
+    out[:, :3][kept] = _fuse_colours(job)[kept]
+    out[:, 3:][kept] = job.struct[:, 3:][kept]
 
 
 def _fuse_colours(job: Job) -> Tensor:
@@ -54,7 +80,7 @@ def _fuse_colours(job: Job) -> Tensor:
     if job.weights is not None:
         fused = _adaptive.run(struct, prc, job.weights, job.detail, job.low, job.high)
     else:
-        fused = _paper.run(struct, prc, job.low, job.high, match=job.method == "paper").blend
+        fused = _paper.run(struct, prc, job.low, job.high, job.filters, job.method == "paper", job.known).blend
     return finish(fused, struct, prc, job)
 
 
@@ -84,25 +110,11 @@ def assemble(fused: Tensor, struct: Tensor) -> Tensor:
     return torch.empty_like(struct).copy_(fused)
 
 
-def _pieces(shape: torch.Size, budget: int, local: bool) -> Iterator[tuple[tuple[slice, ...], ...]]:
-    """Windows of about ``budget`` pixels, each with the part of it to keep. Only local methods cut images."""
-    n, _, height, width = shape
-    count, everything = max(budget // (height * width), 1), slice(None)
-    rows, columns = [(everything, everything)], [(everything, everything)]
-    if local and height * width > budget:
-        side = int(budget**0.5)
-        columns = _spans(width, max(side, budget // height))
-        rows = _spans(height, max(side, budget // width))
-    for first, (y, kept_y), (x, kept_x) in product(range(0, n, count), rows, columns):
-        yield (slice(first, first + count), everything, y, x), (everything, everything, kept_y, kept_x)
-
-
-def _spans(size: int, longest: int) -> list[tuple[slice, slice]]:
-    """Even spans on the cell grid, each with its margins and its place between them."""
-    count = -(-size // longest)
-    step = -(-size // (count * _adaptive.CELL)) * _adaptive.CELL
-    spans = []
-    for start in range(0, size, step):
-        lead = min(start, _adaptive.MARGIN)
-        spans.append((slice(start - lead, start + step + _adaptive.MARGIN), slice(lead, lead + step)))
-    return spans
+def _windows(height: int, width: int, budget: int) -> Iterator[tuple[tuple[Any, ...], ...]]:
+    """Of about ``budget`` pixels, each with the part of it to keep. The margin covers the paper's filters too."""
+    side = int(budget**0.5)
+    rows, columns = (
+        spans(size, max(side, budget // other), _adaptive.MARGIN, _adaptive.CELL)
+        for size, other in ((height, width), (width, height))
+    )
+    return (((..., y, x), (..., kept_y, kept_x)) for (y, kept_y), (x, kept_x) in product(rows, columns))

@@ -11,7 +11,6 @@ from torchfuse._pixels import LUMA
 from torchfuse.fusion import _adaptive, _gate, _paper, _reference
 from torchfuse.fusion._reference import Job
 from torchfuse_kernels import adaptive, adaptive_backward, paper
-from torchfuse_kernels._pixels import INTERPRETED
 
 
 def _paper_constants() -> paper.Constants:
@@ -23,7 +22,7 @@ def _paper_constants() -> paper.Constants:
         to_xyz=tuple(map(tuple, to_xyz[:, :, 0].tolist())),
         to_rgb=tuple(map(tuple, to_rgb[:, :, 0].tolist())),
         luma=LUMA,
-        dilation=_paper.DILATION,
+        dilation=_paper.Filters().dilation,
         flat_lightness=_paper.FLAT_LIGHTNESS,
         flat_edge=_paper.FLAT_EDGE,
     )
@@ -47,11 +46,6 @@ PAPER, ADAPTIVE = _paper_constants(), _adaptive_constants()
 
 
 def fuse(job: Job) -> Tensor:
-    if not (job.struct.is_cuda or INTERPRETED):
-        raise ValueError(
-            f"backend='triton' needs CUDA tensors, but got {job.struct.device}. "
-            "Move them with .cuda(), or use backend='auto'."
-        )
     if job.weights is None:
         return paper_op(job.struct, job.prc, job.mask, job.method, job.low, job.high)
     return adaptive_op(job.struct, job.prc, job.mask, job.weights, job.detail, job.low, job.high, job.tracked)[0]

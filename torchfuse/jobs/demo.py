@@ -1,6 +1,6 @@
 """Simulate a pair from one photograph, fuse it, and draw the outcome."""
 
-import random
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -9,23 +9,19 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from torchfuse._pixels import luma
+from torchfuse.evaluation import compare
 from torchfuse.fusion import fuse
+from torchfuse.jobs import samples
 from torchfuse.media import images
-from torchfuse.training import degrade
 
-PHOTO = Path(__file__).parent.parent / "assets" / "astronaut.jpg"
 CAPTION = "This pair is simulated: no model made it. Photo: Eileen Collins, by NASA, public domain."
 BAND = 32  # pixels of height for a line of text
 
 
-def run(folder: Path, device: torch.device) -> Path:
-    """Write the pair, the result and a labelled side-by-side picture, and return the path of the last."""
-    photo = images.read(PHOTO).pixels
-    unit, rng = photo[None] / 255, random.Random(0)
-    prc = degrade.sharpen(degrade.warp(unit, 0.5, 24, rng), 1.5, 0.6)
-    prc = degrade.grain(prc, 0.012, rng) * torch.tensor([1.08, 1.03, 0.88]).view(3, 1, 1) + 0.02
-    struct, prc = ((x[0].clamp(0, 1) * 255).round().byte() for x in (degrade.lanczos(unit, 4), prc))
-    fused = fuse(struct.to(device), prc.to(device)).cpu()
+def run(folder: Path, device: torch.device) -> tuple[Path, Path]:
+    """Write the pair and the result, and return a labelled side-by-side picture and a page that compares them."""
+    struct, prc, photo = samples.scene()
+    unit, fused = photo[None] / 255, fuse(struct.to(device), prc.to(device)).cpu()
 
     def scored(label: str, pixels: Tensor) -> tuple[str, Tensor]:
         error = luma(pixels[None] / 255 - unit).square().mean()
@@ -40,7 +36,12 @@ def run(folder: Path, device: torch.device) -> Path:
     outputs = {"struct": struct, "prc": prc, "fused": fused, "side-by-side": _side_by_side(panels)}
     for name, pixels in outputs.items():
         images.write(folder / f"demo-{name}.png", images.Picture(pixels))
-    return folder / "demo-side-by-side.png"
+    with tempfile.TemporaryDirectory() as scratch:
+        sources = [Path(scratch, name) for name in ("struct", "prc", "original")]
+        for source, pixels in zip(sources, (struct, prc, photo), strict=True):
+            images.write(source / "simulated pair.png", images.Picture(pixels))
+        page = compare(sources[:2], folder, sources[2], explain=sources[:2], device=device)
+    return folder / "demo-side-by-side.png", page.path
 
 
 def _side_by_side(panels: list[tuple[str, Tensor]]) -> Tensor:

@@ -8,6 +8,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from torchfuse._extras import require
+
 
 def read(path: Path) -> dict[str, Any]:
     if not path.is_file():
@@ -22,3 +24,15 @@ def read(path: Path) -> dict[str, Any]:
     if not isinstance(state, dict):
         raise ValueError(f"{path} holds a {type(state).__name__}, not a model's weights.")
     return state
+
+
+def spandrel_model(path: Path, purpose: str, fix: str) -> Any:
+    """spandrel's descriptor of the model in a checkpoint, frozen."""
+    spandrel, state = require("spandrel", purpose), read(path)
+    try:
+        with torch.random.fork_rng([]):
+            descriptor = spandrel.ModelLoader().load_from_state_dict(state)
+    except (spandrel.UnsupportedModelError, RuntimeError) as error:
+        raise ValueError(f"{path} is no {purpose} that spandrel loads. {fix}") from error
+    descriptor.model.requires_grad_(False).eval()
+    return descriptor

@@ -1,20 +1,19 @@
 """Read and write images as upright (C, H, W) uint8 or uint16 tensors: grey, RGB or RGBA."""
 
 import io
-import struct
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import imagecodecs
-import kornia_rs
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageCms
 from torch import Tensor
 
-from torchfuse.media.files import atomic
+from torchfuse._options import MAX_MEGAPIXELS
+from torchfuse.media import files, png
 
 FORMATS = {
     ".png": "PNG",
@@ -25,7 +24,6 @@ FORMATS = {
     ".tiff": "TIFF",
     ".bmp": "BMP",
 }
-MAX_PIXELS = 300_000_000
 
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     "JPEG": {"quality": 95, "subsampling": 0},
@@ -33,37 +31,72 @@ _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
 }
 # By EXIF orientation: whether to swap the axes, then which axes to flip.
 _UPRIGHT = {2: (0, [1]), 3: (0, [0, 1]), 4: (0, [0]), 5: (1, []), 6: (1, [1]), 7: (1, [0, 1]), 8: (1, [0])}
-_PNG_HEADER = 33  # bytes up to the end of IHDR
-_PNG_END = b"IEND\xaeB`\x82"
-_PNG_DEPTH = 24  # where IHDR gives the bits of a sample
+# The sum of the 16 lowest frequencies' steps in the JPEG standard's luma table, which is quality 50.
+_STANDARD_STEPS = 259
 
 
 class Picture(NamedTuple):
     pixels: Tensor
     profile: bytes | None = None  # ICC
+    quality: int | None = None  # what a JPEG's tables say
 
 
-def read(path: Path) -> Picture:
+@contextmanager
+def opened(path: Path, megapixels: float = MAX_MEGAPIXELS) -> Iterator[Image.Image]:
+    """The header. What goes wrong, then or in decoding, is an error that names the file."""
     try:
         with Image.open(path, formats=sorted(set(FORMATS.values()))) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"{image.width}x{image.height} is over {MAX_PIXELS // 10**6} megapixels")
-            array, profile = _decode(image, path)
+            check_size(image.width, image.height, megapixels)
+            if image.format in ("PNG", "WEBP") and getattr(image, "is_animated", False):
+                raise ValueError("it is animated. Convert it to a video")
+            yield image
     except FileNotFoundError:
         raise FileNotFoundError(f"{path} does not exist.") from None
-    except (OSError, ValueError, RuntimeError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, RuntimeError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise ValueError(f"{path} cannot be read as a PNG, JPEG, WebP, TIFF or BMP image: {error}.") from error
+
+
+def check_size(width: int, height: int, megapixels: float) -> None:
+    if width * height > megapixels * 10**6:
+        raise ValueError(f"{width}x{height} is over {megapixels:g} megapixels. Raise --max-megapixels to allow it")
+
+
+@contextmanager
+def own_size_limit() -> Iterator[None]:
+    """Lift Pillow's process-wide limit, which is lower than ours and not for one call to set."""
+    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = before
+
+
+def read(path: Path, megapixels: float = MAX_MEGAPIXELS, many_threads: bool = False) -> Picture:
+    with opened(path, megapixels) as image:
+        array, profile = _decode(image, path, many_threads)
+        tables = getattr(image, "quantization", None)
     array = np.atleast_3d(array)
     if array.shape[2] == 2:
         array = array[:, :, [0, 0, 0, 1]]
-    return Picture(torch.from_numpy(np.ascontiguousarray(array)).permute(2, 0, 1), profile)
+    pixels = torch.from_numpy(np.require(array, requirements=["C", "W"])).permute(2, 0, 1)
+    return Picture(pixels, profile, _quality(tables[min(tables)]) if tables else None)
 
 
-def _decode(image: Image.Image, path: Path) -> tuple[np.ndarray, bytes | None]:
+def _quality(table: Sequence[int]) -> int:
+    """The quality at which libjpeg's table is as coarse in the frequencies that matter most."""
+    scale = sum(table[8 * row + column] for row in range(4) for column in range(4)) / _STANDARD_STEPS
+    return min(max(round(50 / scale if scale > 1 else 100 - 50 * scale), 1), 100)
+
+
+def _decode(image: Image.Image, path: Path, many_threads: bool) -> tuple[np.ndarray, bytes | None]:
     profile = image.info.get("icc_profile") or None
     if image.mode in ("F", "I"):
         raise ValueError("its samples are floats or signed. Save it with 8 or 16 bits")
-    array = _decode_deep(image, path)
+    if image.format == "PNG":
+        data = path.read_bytes()
+        array, exif = png.decode(data, image, many_threads), png.metadata(data, image)
+    else:
+        array, exif = _decode_deep_tiff(image, path), None
     if array is None:
         image.load()  # turns a TIFF upright, and then drops its orientation
         converted = image
@@ -73,16 +106,12 @@ def _decode(image: Image.Image, path: Path) -> tuple[np.ndarray, bytes | None]:
             ) or image  # fmt: skip
         mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
         array = np.array(converted if converted.mode == mode else converted.convert(mode))
-    swap, flips = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (0, []))
+    swap, flips = _UPRIGHT.get((image.getexif() if exif is None else exif).get(ExifTags.Base.Orientation, 1), (0, []))
     return np.flip(array.swapaxes(0, 1) if swap else array, tuple(flips)), profile
 
 
-def _decode_deep(image: Image.Image, path: Path) -> np.ndarray | None:
+def _decode_deep_tiff(image: Image.Image, path: Path) -> np.ndarray | None:
     """The samples of a 16-bit file, which Pillow would cut to 8 bits."""
-    if image.format == "PNG":
-        with path.open("rb") as file:
-            deep = file.read(_PNG_HEADER)[_PNG_DEPTH] == 16
-        return imagecodecs.png_decode(path.read_bytes()) if deep else None
     tags = getattr(image, "tag_v2", {})
     if 16 not in tags.get(ExifTags.Base.BitsPerSample, ()) or image.mode == "CMYK":
         return None
@@ -93,15 +122,15 @@ def _decode_deep(image: Image.Image, path: Path) -> np.ndarray | None:
 
 
 def harmonise(pictures: Sequence[Picture]) -> tuple[list[Tensor], bytes | None]:
-    """Bring same-sized pictures to the greatest depth and channels among them, with the first alpha and profile."""
+    """Bring pictures to the greatest depth and channels among them, with the first profile. New alpha is opaque."""
     arrays = [picture.pixels.permute(1, 2, 0).numpy() for picture in pictures]
     if any(array.dtype == np.uint16 for array in arrays):
         arrays = [array if array.dtype == np.uint16 else array * np.uint16(257) for array in arrays]
     if any(array.shape[2] > 1 for array in arrays):
         arrays = [array if array.shape[2] > 1 else array.repeat(3, 2) for array in arrays]
-    alpha = next((array[:, :, 3:] for array in arrays if array.shape[2] == 4), None)
-    if alpha is not None:
-        arrays = [array if array.shape[2] == 4 else np.concatenate([array, alpha], 2) for array in arrays]
+    if any(array.shape[2] == 4 for array in arrays):
+        full = np.iinfo(arrays[0].dtype).max
+        arrays = [np.pad(array, [(0, 0), (0, 0), (0, 4 - array.shape[2])], constant_values=full) for array in arrays]
     space = b"GRAY" if arrays[0].shape[2] == 1 else b"RGB "
     profile = next((p.profile for p in pictures if p.profile and p.profile[16:20] == space), None)
     return [torch.from_numpy(array).permute(2, 0, 1) for array in arrays], profile
@@ -110,11 +139,15 @@ def harmonise(pictures: Sequence[Picture]) -> tuple[list[Tensor], bytes | None]:
 def read_together(paths: Sequence[Path]) -> tuple[list[Tensor], bytes | None]:
     """Read versions of one scene as tensors of one shape and dtype, with the profile that describes them."""
     pictures = [read(path) for path in paths]
-    sizes = [f"{picture.pixels.shape[2]}x{picture.pixels.shape[1]}" for picture in pictures]
+    check_same_size(paths, [picture.pixels.shape[1:] for picture in pictures], "Crop or resize them to one size.")
+    return harmonise(pictures)
+
+
+def check_same_size(paths: Sequence[Path], shapes: Sequence[Sequence[int]], fix: str) -> None:
+    sizes = [f"{width}x{height}" for height, width in shapes]
     if len(set(sizes)) > 1:
         found = ", ".join(f"{path} is {size}" for path, size in zip(paths, sizes, strict=True))
-        raise ValueError(f"Sizes differ: {found}. Crop or resize them to one size.")
-    return harmonise(pictures)
+        raise ValueError(f"Sizes differ: {found}. {fix}")
 
 
 def format_of(path: Path) -> str:
@@ -124,26 +157,27 @@ def format_of(path: Path) -> str:
 
 
 def write(path: Path, picture: Picture) -> None:
-    """Save in the format that the extension names. JPEG, WebP and BMP hold 8 bits."""
+    files.write_bytes(path, encode(path, picture))
+
+
+def encode(path: Path, picture: Picture, many_threads: bool = False) -> bytes:
+    """In the format that the extension names. JPEG, WebP and BMP hold 8 bits."""
     kind = format_of(path)
     array = np.ascontiguousarray(picture.pixels.permute(1, 2, 0).cpu().numpy())
     if array.shape[2] == 4 and kind in ("JPEG", "BMP"):
         if (array[:, :, 3] != np.iinfo(array.dtype).max).any():
             raise ValueError(f"{path} cannot hold this image's transparency. Use .png, .webp or .tif.")
         array = array[:, :, :3]
-    with atomic(path) as scratch:
-        if kind == "PNG":
-            _write_png(scratch, array, picture.profile)
-        elif kind == "TIFF":
-            scratch.write_bytes(_encode_tiff(array, picture.profile))
-        else:
-            scratch.write_bytes(_encode_8_bit(array, picture.profile, kind))
+    if kind == "PNG":
+        return png.encode(array, picture.profile, many_threads)
+    return (
+        bytes(_encode_tiff(array, picture.profile)) if kind == "TIFF" else _encode_8_bit(array, picture.profile, kind)
+    )
 
 
 def _encode_8_bit(array: np.ndarray, profile: bytes | None, kind: str) -> bytes:
     array = (array / 257).round().astype(np.uint8) if array.dtype == np.uint16 else array
     image, encoded = Image.fromarray(array[:, :, 0] if array.shape[2] == 1 else array), io.BytesIO()
-    # Given a file, Pillow does not notice when the disk takes only part of a JPEG.
     image.save(encoded, kind, icc_profile=profile, **_SAVE_OPTIONS.get(kind, {}))
     return encoded.getvalue()
 
@@ -158,19 +192,3 @@ def _encode_tiff(array: np.ndarray, profile: bytes | None) -> bytes | bytearray:
         compression="deflate",
         iccprofile=profile,
     )
-
-
-def _write_png(path: Path, array: np.ndarray, profile: bytes | None) -> None:
-    # kornia-rs encodes ten times as fast as Pillow and keeps 16 bits, but knows no profiles.
-    encode = kornia_rs.io.write_image_png_u16 if array.dtype == np.uint16 else kornia_rs.io.write_image_png_u8
-    try:
-        encode(str(path), array, {1: "mono", 3: "rgb", 4: "rgba"}[array.shape[2]])
-    except Exception as error:  # all that it raises
-        raise OSError(f"{path.parent} cannot be written to: {error}") from error
-    data = path.read_bytes()
-    if not data.endswith(_PNG_END):  # it ignores a failure to write the last chunk
-        raise OSError(f"{path.parent} cannot be written to: the file was cut short. Free some space.")
-    if profile:
-        chunk = b"iCCP" + b"ICC profile\0\0" + zlib.compress(profile)
-        framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        path.write_bytes(data[:_PNG_HEADER] + framed + data[_PNG_HEADER:])

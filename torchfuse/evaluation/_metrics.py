@@ -1,0 +1,70 @@
+"""Quality metrics on (1, 3, H, W) RGB in 0..1."""
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchfuse._extras import require
+from torchfuse._pixels import luma
+from torchfuse.faces import FGResQ
+
+WINDOW, SIGMA = 11, 1.5
+STRIP_PIXELS = 2**17
+
+
+class Metric(NamedTuple):
+    score: Callable[..., Tensor]
+    needs_reference: bool
+    lower_better: bool = False
+
+
+def psnr(image: Tensor, reference: Tensor) -> Tensor:
+    """pyiqa's ``psnry``: of BT.601 luma, and 80 dB for equal images."""
+    return -10 * (luma(image - reference).square_().mean() + 1e-8).log10()
+
+
+def ssim(image: Tensor, reference: Tensor) -> Tensor:
+    """pyiqa's ``ssimc``: the mean over the colours, with negative structure counted as none."""
+    height, width = (size - WINDOW + 1 for size in image.shape[2:])
+    if min(height, width) < 1:
+        raise ValueError(f"it needs at least {WINDOW}x{WINDOW} pixels")
+    dtype = torch.float64 if image.is_cuda else torch.float32  # TF32 would round the filter
+    offsets = torch.arange(WINDOW, device=image.device, dtype=dtype) - WINDOW // 2
+    taps = torch.softmax(-((offsets / SIGMA) ** 2) / 2, 0).expand(12, 1, 1, -1)
+    total, rows = 0.0, max(STRIP_PIXELS // width, 64) if image.is_cpu else 1024
+    for top in range(0, height, rows):
+        # Centred, so that the variances of bright regions keep their digits.
+        x, y = (side[:, :, top : top + rows + WINDOW - 1].to(dtype) - 0.5 for side in (image, reference))
+        moments = torch.cat([x, y, x * x + y * y, x * y], 1).contiguous(memory_format=torch.channels_last)
+        moments = F.conv2d(F.conv2d(moments, taps, groups=12), taps.mT, groups=12).contiguous()
+        mean_x, mean_y, squares, product = moments.chunk(4, 1)
+        structure = (2 * (product - mean_x * mean_y) + 0.03**2) / (squares - mean_x**2 - mean_y**2 + 0.03**2)
+        mean_x, mean_y = mean_x + 0.5, mean_y + 0.5
+        lightness = (2 * mean_x * mean_y + 0.01**2) / (mean_x**2 + mean_y**2 + 0.01**2)
+        total += (lightness * structure.relu_()).sum().item()
+    return torch.tensor(total / (3 * height * width), dtype=torch.float64)
+
+
+def load(name: str, device: torch.device) -> Metric:
+    if name in ("psnr", "ssim"):
+        return Metric({"psnr": psnr, "ssim": ssim}[name], True)
+    if name == "fgresq":
+        return Metric(FGResQ(), False)
+    pyiqa = require("pyiqa", f"The metric {name!r}")
+    if name not in pyiqa.list_models():
+        raise ValueError(f"{name!r} is no metric. Use psnr, ssim, fgresq, or a name that `pyiqa -ls` lists.")
+    if "fid" in name or name == "inception_score":
+        raise ValueError(f"{name} scores whole sets, not images. Run it with pyiqa itself.")
+    try:
+        with redirect_stdout(sys.stderr), torch.random.fork_rng([]):  # it announces its weights
+            model = pyiqa.create_metric(name, device=device)
+    except Exception as error:  # each of its metrics downloads and fails in its own way
+        raise ValueError(
+            f"pyiqa cannot load {name}: {error}. It needs the network once, or its weights in $TORCH_HOME/hub/pyiqa."
+        ) from error
+    return Metric(model, model.metric_mode == "FR", model.lower_better)

@@ -1,0 +1,119 @@
+"""Score folders of images."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from torchfuse._backends import choose_device
+from torchfuse._contract import FULL_SCALE, check_choice
+from torchfuse._options import MAX_MEGAPIXELS
+from torchfuse.evaluation import _metrics, _scenes
+from torchfuse.evaluation._scenes import PathLike
+from torchfuse.media import images, pairing
+
+
+@dataclass
+class Scores:
+    """Only scenes that every metric could score in every folder, so that all means are over the same images."""
+
+    folders: list[str]
+    lower_better: dict[str, bool]
+    """By metric."""
+    images: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    """By the scene's file name, then folder, then metric."""
+    failures: list[str] = field(default_factory=list)
+    """One line for each scene that was left out, with the cause."""
+
+    @property
+    def means(self) -> dict[str, dict[str, float]]:
+        """By folder, then metric. Empty if no scene was scored."""
+        return {
+            folder: {metric: fmean(row[folder][metric] for row in self.images.values()) for metric in self.lower_better}
+            for folder in (self.folders if self.images else ())
+        }
+
+
+class Scorer:
+    """Loads its metrics at once, so that one that cannot load fails before any work."""
+
+    def __init__(self, names: Sequence[str], has_reference: bool, device: torch.device, border: int = 0) -> None:
+        if border < 0:
+            raise ValueError(f"border must be 0 or more, but got {border}.")
+        self.device, self.border = device, border
+        self.metrics = {name: _metrics.load(name, device) for name in ([names] if isinstance(names, str) else names)}
+        self.lower_better = {name: metric.lower_better for name, metric in self.metrics.items()}
+        for name, metric in self.metrics.items():
+            if metric.needs_reference and not has_reference:
+                raise ValueError(f"{name} compares with the ground truth. Pass --reference, or a metric such as niqe.")
+
+    @torch.no_grad()
+    def __call__(self, path: Path, pixels: Tensor, reference: Tensor | None) -> dict[str, float]:
+        both, scores = [self._unit(x) for x in (pixels, reference) if x is not None], {}
+        for name, metric in self.metrics.items():
+            try:
+                scores[name] = float(metric.score(*both[: 1 + metric.needs_reference]))
+            except (ValueError, RuntimeError, AssertionError) as error:  # pyiqa asserts on small images
+                raise ValueError(f"{name} failed on {path}: {str(error).strip().rstrip('.')}.") from error
+            if not math.isfinite(scores[name]):
+                raise ValueError(f"{name} is {scores[name]} for {path}, which may be flat or too small.")
+        return scores
+
+    def _unit(self, pixels: Tensor) -> Tensor:
+        inner = pixels[None, :3, self.border : -self.border or None, self.border : -self.border or None]
+        unit = inner.to(self.device).to(torch.float32, memory_format=torch.contiguous_format) / FULL_SCALE[pixels.dtype]
+        return unit.expand(-1, 3, -1, -1)
+
+
+def evaluate(
+    folders: PathLike | Sequence[PathLike],
+    reference: PathLike | None = None,
+    *,
+    metrics: Sequence[str] | None = None,
+    border: int = 0,
+    fit: str | None = None,
+    max_megapixels: float = MAX_MEGAPIXELS,
+    device: str | torch.device | None = None,
+    progress: bool = False,
+) -> Scores:
+    """``torchfuse eval``: score each folder's images, which pair as in ``torchfuse fuse``.
+
+    Args:
+        folders: One for each method.
+        reference: The ground truth.
+        metrics: ``"psnr"``, ``"ssim"``, ``"fgresq"`` or any other name of pyiqa's. By default the first two, or
+            ``"niqe"`` without a reference.
+        border: Pixels to leave out at each side.
+        fit: ``"crop"`` scores the top-left area that a scene's images share, where their sizes differ.
+    """
+    paths, truth = _scenes.as_paths(folders), [] if reference is None else [Path(reference)]
+    if fit is not None:
+        check_choice("fit", fit, ("crop",))
+    scorer = Scorer(metrics or (["psnr", "ssim"] if truth else ["niqe"]), bool(truth), choose_device(device), border)
+    matches, problems, _ = pairing.pair([*paths, *truth])
+    scores = Scores(_scenes.labels(paths), scorer.lower_better, failures=problems)
+
+    def read(files: tuple[Path, ...]) -> list[Tensor]:
+        found = [images.read(path, max_megapixels).pixels for path in files]
+        if fit:
+            height, width = (min(pixels.shape[dim] for pixels in found) for dim in (1, 2))
+            return [pixels[:, :height, :width] for pixels in found]
+        if truth:
+            images.check_same_size(files, [x.shape[1:] for x in found], "Pass --fit crop to score the top-left area.")
+        return found
+
+    with images.own_size_limit():
+        scenes = zip(matches.items(), _scenes.ahead(read, matches.values()), strict=True)
+        for (name, files), future in tqdm(scenes, total=len(matches), unit="scene", disable=not progress):
+            try:
+                found = future.result()
+                rows = [scorer(files[i], found[i], found[-1] if truth else None) for i in range(len(paths))]
+                scores.images[name + files[-1].suffix] = dict(zip(scores.folders, rows, strict=True))
+            except (OSError, ValueError) as error:
+                scores.failures.append(f"{name} is left out. {error}")
+    return scores
