@@ -26,7 +26,7 @@ def main():
             [str(sobel), *(f"{fmean(row[metric] for row in found[sobel, size]):.4g}" for size in FILTER_SIZES)]
             for sobel in FILTER_SIZES
         ]
-        print(tables.markdown([f"{metric}: Sobel down, dilation across", *map(str, FILTER_SIZES)], results[metric]))
+        print(tables.markdown([f"{metric}, Sobel down, dilation across", *map(str, FILTER_SIZES)], results[metric]))
     if not args.folders:
         common.save("filter-sweep", results)
 

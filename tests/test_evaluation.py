@@ -73,6 +73,17 @@ def test_lpips_and_niqe_through_real_pyiqa(shared, tmp_path, monkeypatch, capsys
     assert torchfuse.evaluate("prc").means["prc"] == {"niqe": pytest.approx(found["means"]["prc"]["niqe"])}
 
 
+def test_pyiqas_weights_cannot_run_code(folders, tmp_path, monkeypatch):
+    pyiqa = pytest.importorskip("pyiqa")
+    import torchvision
+
+    monkeypatch.setattr(torchvision.models, "alexnet", lambda real=torchvision.models.alexnet, **_: real())
+    torch.save({"params": Path("more than tensors")}, "LPIPS_v0.1_alex-df73285e.pth")
+    monkeypatch.setattr(pyiqa.utils.download_util, "DEFAULT_CACHE_DIR", str(tmp_path))
+    with pytest.raises(ValueError, match=r"(?s)cannot load lpips.*Weights only load failed"):
+        torchfuse.evaluate("good", "hr", metrics=["lpips"])
+
+
 def test_a_failed_scene_is_left_out_of_every_mean_and_said(folders, capsys):
     whole = torchfuse.evaluate(["good", "2024-01"], "hr")
     assert not whole.failures and whole.means["good"]["psnr"] > whole.means["2024-01"]["psnr"]

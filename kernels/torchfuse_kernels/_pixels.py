@@ -46,6 +46,12 @@ def inside(index, size):
 
 
 @triton.jit
+def within(y, x, height, width):
+    """Triton 3.9's interpreter cannot combine a scalar comparison with a block's by ``&``."""
+    return x < tl.where(y < height, width, 0)
+
+
+@triton.jit
 def address(image, n, channel, y, x):
     start = image[0] + tl.cast(n, tl.int64) * image[1] + tl.cast(channel, tl.int64) * image[2]
     return start + tl.cast(y, tl.int64) * image[3] + tl.cast(x, tl.int64) * image[4]

@@ -6,7 +6,7 @@ A plane is the tuple (pointer, height, width). Reads repeat its border.
 import triton
 import triton.language as tl
 
-from torchfuse_kernels._pixels import inside
+from torchfuse_kernels._pixels import inside, within
 
 SMOOTH = tl.constexpr((0.25, 0.5, 0.25))
 
@@ -24,7 +24,7 @@ def read(plane, y, x):
 @triton.jit
 def write(plane, y, x, values, valid=True):
     at = plane[0] + tl.cast(inside(y, plane[1]), tl.int64) * plane[2] + inside(x, plane[2])
-    tl.store(at, values, valid & (y < plane[1]) & (x < plane[2]))
+    tl.store(at, values, valid & within(y, x, plane[1], plane[2]))
 
 
 @triton.jit

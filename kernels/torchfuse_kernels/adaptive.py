@@ -212,7 +212,7 @@ def _blend(
     s, p = px.load_colours(struct, n, row, column, CHANNELS), px.load_colours(prc, n, row, column, CHANNELS)
     fused = compose(s, p, sources, n, top, y, x, down, across, HIGHS, K)[0]
     black, white = tl.full((), low, s[0].dtype), tl.full((), high, s[0].dtype)
-    px.finish(out, struct, mask, fused, s, p, n, row, column, (y < height) & (x < width), black, white, CHANNELS)
+    px.finish(out, struct, mask, fused, s, p, n, row, column, px.within(y, x, height, width), black, white, CHANNELS)
 
 
 def sources(planes: Planes) -> tuple[Tensor, ...]:

@@ -76,7 +76,7 @@ def _unblend(
         passes, widened = clamped == fused[c], (clamped < black) | (clamped > white)
         to_inputs = tl.where(clamped == s[c], _TO_STRUCT, 0) + tl.where(clamped == p[c], _TO_PRC, 0)
         route += tl.where(passes, _PASSES, tl.where(widened, to_inputs, 0)) << 3 * c
-        gradient = tl.where(passes & (y < height) & (x < width), unpinned[c], 0.0)
+        gradient = tl.where(passes & px.within(y, x, height, width), unpinned[c], 0.0)
         total += gradient
         if CHANNELS > 1:
             tint += gradient * bands[2 + c]
@@ -215,10 +215,10 @@ def _to_inputs(
             tl.where(tl.program_id(0) % tl.cdiv(width, BLOCK) == (width - 1) // BLOCK, across * 8 - width + 1, 1)
         ):
             more = _luma_gradients(highs, d_energies, flow, d_half, n, y + i, x + j, down, across, 0)
-            d_s += tl.where((i < tall) & (j < wide), more[0], 0.0)
-            d_d += tl.where((i < tall) & (j < wide), more[1], 0.0)
+            d_s += tl.where(px.within(i, j, tall, wide), more[0], 0.0)
+            d_d += tl.where(px.within(i, j, tall, wide), more[1], 0.0)
 
-    row, column, valid = px.inside(y, height), px.inside(x, width), (y < height) & (x < width)
+    row, column, valid = px.inside(y, height), px.inside(x, width), px.within(y, x, height, width)
     whole, unpinned = (
         px.load_colours(upstream, n, row, column, CHANNELS),
         _unpinned(upstream, mask, n, row, column, CHANNELS),

@@ -134,7 +134,7 @@ def train_patches(folder: Path, output: Path, pairs: int, tiles: int, seed: int,
     with files.atomic(output) as file, tqdm(total=patches.STAGES, unit="part") as progress:
         found = patches.fit(photos, pairs, tiles, seed, progress.update)
         file.write(_patches.serialise(found, {"seed": str(seed), "images": str(len(photos)), "tiles": str(tiles)}))
-    print(f"Trained on {len(photos)} images, with {len(found.keys)} patch pairs. Use it with: --patches {output}")
+    print(f"Built the tables and {len(found.keys)} patch pairs. Use them with: --patches {output}")
     return 0
 
 

@@ -1,9 +1,11 @@
 """Quality metrics on (1, 3, H, W) RGB in 0..1."""
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import NamedTuple
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -61,7 +63,9 @@ def load(name: str, device: torch.device) -> Metric:
     if "fid" in name or name == "inception_score":
         raise ValueError(f"{name} scores whole sets, not images. Run it with pyiqa itself.")
     try:
-        with redirect_stdout(sys.stderr), torch.random.fork_rng([]):  # it announces its weights
+        # It announces its weights, and would let their files run code.
+        safe = patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1")
+        with redirect_stdout(sys.stderr), safe, torch.random.fork_rng([]):
             model = pyiqa.create_metric(name, device=device)
     except Exception as error:  # each of its metrics downloads and fails in its own way
         raise ValueError(

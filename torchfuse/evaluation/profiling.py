@@ -6,6 +6,7 @@ import os
 import statistics
 import tempfile
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -101,7 +102,7 @@ def _trace(call: Callable[[], object], device: torch.device, name: str) -> list[
     os.environ.setdefault("KINETO_LOG_LEVEL", "9")  # it would log every start and stop
     activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA][: 1 + (device.type == "cuda")]
     profiler = profile(activities=activities, profile_memory=True)
-    with _watching(record_function), profiler, record_function(name):
+    with warnings.catch_warnings(action="ignore"), _watching(record_function), profiler, record_function(name):
         _once(call, device)
     with tempfile.TemporaryDirectory() as folder:
         profiler.export_chrome_trace(f"{folder}/trace.json")

@@ -112,7 +112,9 @@ class Runner:
         worker = _device.Worker(task.for_video(), self.place)
         try:
             with (
-                tqdm(desc=item.output.name, unit=" frames", leave=False, disable=not self.progress) as bar,
+                tqdm(
+                    desc=item.output.name, unit=" frames", leave=False, disable=None if self.progress else True
+                ) as bar,
                 records.writing(item, records.recipe(item)) as file,
             ):
                 _video.transcode(item, file, worker, self.max_megapixels, self.codec, self.crf, bar.update)

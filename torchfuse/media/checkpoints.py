@@ -18,8 +18,8 @@ def read(path: Path) -> dict[str, Any]:
         state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     except (SafetensorError, UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
         raise ValueError(
-            f"{path} is damaged, or holds more than tensors and could run code. Download it again, or save its "
-            "tensors as .safetensors."
+            f"{path} is damaged, or holds more than tensors and could run code, or is in the format from before "
+            "PyTorch 1.6, which 2.16 no longer loads safely. Download it again, or save its tensors as .safetensors."
         ) from error
     if not isinstance(state, dict):
         raise ValueError(f"{path} holds a {type(state).__name__}, not a model's weights.")
@@ -28,7 +28,7 @@ def read(path: Path) -> dict[str, Any]:
 
 def spandrel_model(path: Path, purpose: str, fix: str) -> Any:
     """spandrel's descriptor of the model in a checkpoint, frozen."""
-    spandrel, state = require("spandrel", purpose), read(path)
+    spandrel, state = require("spandrel", f"Loading a {purpose}"), read(path)
     try:
         with torch.random.fork_rng([]):
             descriptor = spandrel.ModelLoader().load_from_state_dict(state)
