@@ -23,13 +23,9 @@ def read(path):
 @pytest.mark.parametrize("suffix", [".png", ".TIF"])
 @pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-@pytest.mark.parametrize("many_threads", [False, True])
-def test_lossless_formats_keep_depth_channels_and_profile(tmp_path, suffix, channels, dtype, many_threads):
+def test_lossless_formats_keep_depth_channels_and_profile(tmp_path, suffix, channels, dtype):
     array, path = noise(channels, dtype), tmp_path / f"ü [1].x{suffix}"
-    path.write_bytes(
-        images.encode(path, images.Picture(torch.from_numpy(array).permute(2, 0, 1), PROFILE), many_threads)
-    )
-    assert np.array_equal(images.read(path, many_threads=True).pixels.permute(1, 2, 0), array)
+    images.write(path, images.Picture(torch.from_numpy(array).permute(2, 0, 1), PROFILE))
     assert np.array_equal(read(path), array) and read(path).dtype == dtype
     assert images.read(path).profile == PROFILE
     assert [p.name for p in tmp_path.iterdir()] == [path.name]
@@ -161,22 +157,30 @@ def test_two_names_that_a_suffix_makes_one_are_reported(tmp_path):
     assert (list(matches), suffixes) == (["b", "c"], ["_x", ""]) and "a_x.png share a name" in problems[0]
 
 
-@pytest.mark.parametrize("many_threads", [False, True])
-def test_png_as_other_programs_save_it(tmp_path, many_threads):
+def test_png_as_other_programs_save_it(tmp_path):
     path, image = tmp_path / "a.png", Image.fromarray(noise(3))
     image.save(path, transparency=tuple(noise(3)[0, 0].tolist()))
-    assert images.read(path, many_threads=many_threads).pixels[3].eq(0).nonzero().tolist() == [[0, 0]]
+    assert images.read(path).pixels[3].eq(0).nonzero().tolist() == [[0, 0]]
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     image.save(path, exif=exif)
     data = path.read_bytes()
     start, stop = data.index(b"eXIf") - 4, data.index(b"IDAT") - 4
     path.write_bytes(data[:start] + data[stop:-12] + data[start:stop] + data[-12:])  # EXIF after the pixels
-    assert images.read(path, many_threads=many_threads).pixels.shape == (3, 9, 6)
+    assert images.read(path).pixels.shape == (3, 9, 6)
     for damaged in (data[:-40], data[: stop + 30] + bytes([data[stop + 30] ^ 1]) + data[stop + 31 :]):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="cannot be read"):
-            images.read(path, many_threads=many_threads)
+            images.read(path)
     image.save(path, save_all=True, append_images=[image.rotate(90)])
     with pytest.raises(ValueError, match="animated"):
         images.read(path)
+
+
+def test_a_png_of_several_chunks_opens_in_other_programs(tmp_path):
+    array = np.random.default_rng(0).integers(0, 65536, (500, 700, 3), np.uint16)
+    images.write(tmp_path / "a.png", images.Picture(torch.from_numpy(array).permute(2, 0, 1), PROFILE))
+    assert (tmp_path / "a.png").stat().st_size > 2**20
+    assert np.array_equal(cv2.imread(str(tmp_path / "a.png"), cv2.IMREAD_UNCHANGED)[:, :, ::-1], array)
+    with Image.open(tmp_path / "a.png") as image:
+        image.verify()  # every checksum

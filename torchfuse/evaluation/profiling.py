@@ -125,7 +125,7 @@ def _file_times(case: Case, result: Tensor) -> dict[str, float]:
     written = images.Picture((unit * 255).round().byte().permute(1, 2, 0).contiguous().permute(2, 0, 1))
     encoded = [images.encode(Path("in.png"), images.Picture(pixels)) for pixels in case.files]
     with images.own_size_limit():
-        reading = _median(lambda: [png.decode(data, Image.open(io.BytesIO(data)), False) for data in encoded], host)
+        reading = _median(lambda: [png.decode(data, Image.open(io.BytesIO(data))) for data in encoded], host)
     return {
         "read PNG": count * reading,
         "write PNG": count * _median(lambda: images.encode(Path("out.png"), written), host),

@@ -22,7 +22,6 @@ from torchfuse.jobs._task import Item, Sample, Task
 from torchfuse.media import images, video
 
 PathLike = str | os.PathLike[str]
-FEW_CORES = 4  # up to here, the fastest PNG codec wins although it holds the GIL
 
 
 @dataclass(frozen=True)
@@ -91,15 +90,15 @@ class Runner:
             raise OSError(f"The disk is full ({error.strerror}). Free some space, and run again to resume.") from error
 
     def _images(self, task: Task, items: Sequence[Item], records: Records) -> Generator[Outcome]:
-        recipes, worker, many = {}, _device.Worker(task, self.place), _stream.usable_cores() > FEW_CORES
+        recipes, worker = {}, _device.Worker(task, self.place)
 
         def load(item: Item) -> Sample:
             recipes[item] = records.recipe(item)
-            pictures = {path: images.read(path, self.max_megapixels, many) for path in set(item.inputs)}
+            pictures = {path: images.read(path, self.max_megapixels) for path in set(item.inputs)}
             return task.sample(item.inputs, [pictures[path] for path in item.inputs])
 
         def save(item: Item, sample: Sample, result: Tensor) -> None:
-            data = images.encode(item.output, images.Picture(result, sample.profile), many)
+            data = images.encode(item.output, images.Picture(result, sample.profile))
             with records.writing(item, recipes.pop(item)) as file:
                 file.write(data)
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchfuse.jobs._device import Worker
+from torchfuse.jobs._device import CPU_BATCH, Worker
 from torchfuse.jobs._task import Item, Sample
 
 PIXELS_A_CORE = 2**23  # of results, between reading and writing
@@ -78,8 +78,8 @@ class Stream:
                     item = queue.popleft()
                     self.held[item], self.loading = self.usual, self.loading + 1
                     self._submit(self.files, partial(self._loaded, item), self.load, item)
-                while self.waiting and self.computing < self.lanes:
-                    self._start_batch()
+                while self.computing < self.lanes and (ready := self._ready()) is not None:
+                    self._start_batch(ready)
                 handle, future = self.events.get()
                 for outcome in handle(future):
                     del self.held[outcome.item]
@@ -112,8 +112,14 @@ class Stream:
         self.waiting.setdefault(sample.kind, deque()).append((item, sample))
         return []
 
-    def _start_batch(self) -> None:
-        kind = next(iter(self.waiting))
+    def _ready(self) -> Hashable | None:
+        """The kind that has waited longest. Small images wait for more of their kind while any are being read."""
+        for kind, queue in self.waiting.items():
+            if not self.loading or len(queue) * self.held[queue[0][0]] >= CPU_BATCH / 2:
+                return kind
+        return None
+
+    def _start_batch(self, kind: Hashable) -> None:
         queue = self.waiting.pop(kind)
         batch = [queue.popleft() for _ in range(min(len(queue), self.worker.capacity(queue[0][1])))]
         if queue:

@@ -71,9 +71,9 @@ def own_size_limit() -> Iterator[None]:
         Image.MAX_IMAGE_PIXELS = before
 
 
-def read(path: Path, megapixels: float = MAX_MEGAPIXELS, many_threads: bool = False) -> Picture:
+def read(path: Path, megapixels: float = MAX_MEGAPIXELS) -> Picture:
     with opened(path, megapixels) as image:
-        array, profile = _decode(image, path, many_threads)
+        array, profile = _decode(image, path)
         tables = getattr(image, "quantization", None)
     array = np.atleast_3d(array)
     if array.shape[2] == 2:
@@ -88,13 +88,13 @@ def _quality(table: Sequence[int]) -> int:
     return min(max(round(50 / scale if scale > 1 else 100 - 50 * scale), 1), 100)
 
 
-def _decode(image: Image.Image, path: Path, many_threads: bool) -> tuple[np.ndarray, bytes | None]:
+def _decode(image: Image.Image, path: Path) -> tuple[np.ndarray, bytes | None]:
     profile = image.info.get("icc_profile") or None
     if image.mode in ("F", "I"):
         raise ValueError("its samples are floats or signed. Save it with 8 or 16 bits")
     if image.format == "PNG":
         data = path.read_bytes()
-        array, exif = png.decode(data, image, many_threads), png.metadata(data, image)
+        array, exif = png.decode(data, image), png.metadata(data, image)
     else:
         array, exif = _decode_deep_tiff(image, path), None
     if array is None:
@@ -160,7 +160,7 @@ def write(path: Path, picture: Picture) -> None:
     files.write_bytes(path, encode(path, picture))
 
 
-def encode(path: Path, picture: Picture, many_threads: bool = False) -> bytes:
+def encode(path: Path, picture: Picture) -> bytes:
     """In the format that the extension names. JPEG, WebP and BMP hold 8 bits."""
     kind = format_of(path)
     array = np.ascontiguousarray(picture.pixels.permute(1, 2, 0).cpu().numpy())
@@ -169,7 +169,7 @@ def encode(path: Path, picture: Picture, many_threads: bool = False) -> bytes:
             raise ValueError(f"{path} cannot hold this image's transparency. Use .png, .webp or .tif.")
         array = array[:, :, :3]
     if kind == "PNG":
-        return png.encode(array, picture.profile, many_threads)
+        return png.encode(array, picture.profile)
     return (
         bytes(_encode_tiff(array, picture.profile)) if kind == "TIFF" else _encode_8_bit(array, picture.profile, kind)
     )

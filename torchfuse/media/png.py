@@ -1,29 +1,20 @@
-"""Fast PNG. kornia-rs is two to five times as fast as libpng but holds the GIL, so many threads use libpng."""
+"""PNG with 16 bits, and without holding the GIL."""
 
 import struct
-import zlib
 
 import imagecodecs
-import kornia_rs
 import numpy as np
+from isal import isal_zlib
 from PIL import Image
 
-HEADER = 33  # bytes up to the end of IHDR
 DEPTH = 24  # where IHDR gives the bits of a sample
-_MODES = {"L": "mono", "RGB": "rgb", "RGBA": "rgba"}
+_COLOUR_TYPES, _FILTER_UP, _CHUNK = {1: 0, 3: 2, 4: 6}, 2, 2**20
 
 
-def decode(data: bytes, image: Image.Image, many_threads: bool) -> np.ndarray | None:
+def decode(data: bytes, image: Image.Image) -> np.ndarray | None:
     """The samples of a plain or a 16-bit file, which Pillow would cut to 8 bits. The rest are left to Pillow."""
-    plain = data[DEPTH] == 8 and image.mode in _MODES and "transparency" not in image.info
-    if data[DEPTH] == 16 or (plain and many_threads):
-        return imagecodecs.png_decode(data)
-    if not plain:
-        return None
-    try:
-        return np.asarray(kornia_rs.io.decode_image_png_u8(data, image.size[::-1], _MODES[image.mode]))
-    except Exception as error:  # all that it raises
-        raise ValueError(str(error).rstrip(".")) from error
+    plain = data[DEPTH] == 8 and image.mode in ("L", "RGB", "RGBA") and "transparency" not in image.info
+    return imagecodecs.png_decode(data) if plain or data[DEPTH] == 16 else None
 
 
 def metadata(data: bytes, image: Image.Image) -> Image.Exif:
@@ -31,14 +22,26 @@ def metadata(data: bytes, image: Image.Image) -> Image.Exif:
     return image.getexif() if b"eXIf" in data[-(2**16) :] else Image.Image.getexif(image)
 
 
-def encode(array: np.ndarray, profile: bytes | None, many_threads: bool) -> bytes:
-    if many_threads:
-        data = bytes(imagecodecs.png_encode(array, level=1, strategy=zlib.Z_RLE, filter=imagecodecs.PNG.FILTER.UP))
-    else:
-        data = kornia_rs.image.Image(array).encode("png", compress_level=1)
-    if not profile:
-        return data
-    chunk = b"iCCP" + b"ICC profile\0\0" + zlib.compress(profile)
-    return (
-        data[:HEADER] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + data[HEADER:]
-    )
+def encode(array: np.ndarray, profile: bytes | None) -> bytes:
+    """Each row less the one above it, deflated by ISA-L: a quarter of libpng's time."""
+    height, width, channels = array.shape
+    rows = array.astype(array.dtype.newbyteorder(">"), copy=False).reshape(height, -1).view(np.uint8)
+    filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
+    filtered[:, 0], filtered[0, 1:] = _FILTER_UP, rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    data = memoryview(isal_zlib.compress(filtered.data, 2))
+    chunks: list[tuple[bytes, bytes | memoryview]] = [
+        (b"IHDR", struct.pack(">IIBB3x", width, height, 8 * array.itemsize, _COLOUR_TYPES[channels])),
+        *([(b"iCCP", b"ICC profile\0\0" + isal_zlib.compress(profile))] if profile else []),
+        *((b"IDAT", data[start : start + _CHUNK]) for start in range(0, len(data), _CHUNK)),
+        (b"IEND", b""),
+    ]
+    parts: list[bytes | memoryview] = [b"\x89PNG\r\n\x1a\n"]
+    for kind, body in chunks:
+        parts += [
+            struct.pack(">I", len(body)),
+            kind,
+            body,
+            struct.pack(">I", isal_zlib.crc32(body, isal_zlib.crc32(kind))),
+        ]
+    return b"".join(parts)
