@@ -93,6 +93,7 @@ def compare(
         return {"number": number, "sizes": sizes, "scores": scores, "maps": list(maps), "faces": faces}
 
     scenes = []
+    (output / "index.html").unlink(missing_ok=True)  # or a stop would leave its names on other pictures
     with images.own_size_limit():
         built = zip(matches, _scenes.ahead(build, enumerate(matches.values())), strict=True)
         for name, future in tqdm(built, total=len(matches), unit="scene", disable=not progress):
