@@ -47,8 +47,8 @@ def inside(index, size):
 
 @triton.jit
 def within(y, x, height, width):
-    """Triton 3.9's interpreter cannot combine a scalar comparison with a block's by ``&``."""
-    return x < tl.where(y < height, width, 0)
+    """Triton 3.9's interpreter cannot combine a scalar comparison with a block's by ``&``. The zeros compile away."""
+    return (y + 0 * x < height + 0 * width) & (x < width)
 
 
 @triton.jit
