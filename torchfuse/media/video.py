@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,9 +63,18 @@ def has_alpha(pixel_format: Any) -> bool:
     return len(pixel_format.components) in (2, 4)
 
 
+@contextmanager
+def named_errors(av: Any, failure: str, fix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (av.FFmpegError, ValueError) as error:
+        raise ValueError(f"{failure}: {getattr(error, 'strerror', error)}. {fix}".rstrip()) from error
+
+
 class Reader:
     def __init__(self, path: Path, megapixels: float) -> None:
         self.av, self.path, self.megapixels = require("av", "Video"), path, megapixels
+        self._named_errors = partial(named_errors, self.av, f"{path} cannot be read as a video")
         self.leftover: list[Any] = []  # packets after the last frame
         with self._named_errors():
             self.container = self._open()
@@ -82,13 +92,6 @@ class Reader:
 
     def close(self) -> None:
         self.container.close()
-
-    @contextmanager
-    def _named_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (self.av.FFmpegError, ValueError) as error:
-            raise ValueError(f"{self.path} cannot be read as a video: {getattr(error, 'strerror', error)}.") from error
 
     def count(self) -> int:
         """The number of frames, without decoding them."""

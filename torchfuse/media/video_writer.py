@@ -2,9 +2,9 @@
 
 import os
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -31,7 +31,7 @@ class Writer:
     """Use it in a ``with`` block, and call ``finish`` after the last frame."""
 
     def __init__(self, file: BinaryIO, path: Path, like: Reader, codec: str | None, crf: float | None) -> None:
-        self.av, self.path, self.like, self.crf = like.av, path, like, crf
+        self.av, self.like, self.crf = like.av, like, crf
         self.kind, default = container_of(path)
         if default == "libvpx-vp9" and like.stream.format and video.depth(like.stream.format) > 8:
             default = "libsvtav1"  # PyAV's VP9 has only 8 bits
@@ -40,6 +40,10 @@ class Writer:
             self.codec = self.av.Codec(codec or default, "w")
         except ValueError:
             raise ValueError(f"FFmpeg has no encoder {codec!r}. Try --codec libx264, libx265 or ffv1.") from None
+        fix = "Try another --codec, or the extension of the input, or .mkv."
+        self._named_errors = partial(
+            video.named_errors, self.av, f"{path} cannot be written with {self.codec.name}", fix
+        )
         self.container = self.av.open(file, "w", self.kind, metadata_errors="surrogateescape")
         self.converter = self.av.video.reformatter.VideoReformatter()
         self.stream: Any = None
@@ -53,16 +57,6 @@ class Writer:
     def __exit__(self, *_: object) -> None:
         with suppress(self.av.FFmpegError, OSError):  # only after another error, which is the one to tell
             self.container.close()
-
-    @contextmanager
-    def _named_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (self.av.FFmpegError, ValueError) as error:
-            raise ValueError(
-                f"{self.path} cannot be written with {self.codec.name}: {getattr(error, 'strerror', error)}. "
-                "Try another --codec, or the extension of the input, or .mkv."
-            ) from error
 
     def write(self, pixels: Tensor, frame: Frame) -> None:
         with self._named_errors():
