@@ -68,7 +68,7 @@ class Runner:
             with closing(self._outcomes(task, items, records)) as outcomes:
                 for item, error in tqdm(outcomes, total=len(items), unit="file", disable=not shown):
                     if error is not None:
-                        failures.append(f"{item.output} was not made. {error or 'There is too little memory.'}")
+                        failures.append(f"{item.output} was not made. {str(error) or 'There is too little memory.'}")
                         if self.progress:
                             tqdm.write(failures[-1], sys.stderr)
             failures = sorted(line for lines in world.gather(failures) for line in lines)
